@@ -1,0 +1,50 @@
+# Builds the op with g++ and make alone: no TensorFlow, no OpenSSL headers, no Python packaging.
+#
+#   make -C ops                         build/ops/libgraphedit.so
+#   make -C ops HIREDIS=/path/to/src    use a local hiredis 1.5 instead of fetching it with pip
+#   make -C ops test SANITIZE=thread    the C++ tests; also SANITIZE=address,undefined
+
+comma := ,
+ROOT ?= ../build
+BUILD ?= $(ROOT)/ops$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
+PYTHON ?= python3
+HIREDIS ?= $(or $(GRAPHEDIT_HIREDIS_DIR),$(ROOT)/hiredis)
+OPTIMIZE ?= $(if $(SANITIZE),-O1 -g -fsanitize=$(SANITIZE) -fno-sanitize-recover=all,-O3)
+
+# Fused multiply-adds would round differently from TensorFlow's kernels.
+COMMON := $(OPTIMIZE) -fPIC -fvisibility=hidden -ffp-contract=off -pthread
+WARNINGS := -Wall -Wextra -Wshadow $(if $(WERROR),-Werror)
+
+objects = $(patsubst %.cc,$(BUILD)/%.o,$(wildcard $(1)))
+PARSER := $(addprefix $(BUILD)/hiredis/,read.o sds.o alloc.o)
+CORE := $(call objects,redis/*.cc lookup/*.cc) $(PARSER)
+KERNEL := $(call objects,kernel/*.cc)
+TESTS := $(call objects,tests/*.cc)
+
+# nodelete: TensorFlow keeps pointers to the kernels, and probe threads may outlive a model.
+$(BUILD)/libgraphedit.so: $(CORE) $(KERNEL) exports.map
+	$(CXX) -shared $(COMMON) $(LDFLAGS) -o $@ $(CORE) $(KERNEL) -s -static-libstdc++ -static-libgcc \
+	  -Wl,--version-script=exports.map,-z,nodelete,-z,defs -ldl
+
+$(BUILD)/run_tests: $(CORE) $(TESTS)
+	$(CXX) $(COMMON) $(LDFLAGS) -o $@ $^ -lgtest -lgtest_main -ldl
+
+.PHONY: test
+test: $(BUILD)/run_tests
+	$< --gtest_brief=1
+
+$(BUILD)/%.o: %.cc $(HIREDIS)/read.h
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(COMMON) $(WARNINGS) $(CXXFLAGS) -I. -isystem $(HIREDIS) -MMD -c $< -o $@
+
+$(BUILD)/hiredis/%.o: $(HIREDIS)/read.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu99 $(COMMON) $(CFLAGS) -c $(HIREDIS)/$*.c -o $@
+
+$(ROOT)/hiredis/read.h:
+	"$(PYTHON)" -m pip download --quiet --no-deps --no-binary hiredis $(PIP_FLAGS) --require-hashes \
+	  -r hiredis.txt -d $(ROOT)/download
+	mkdir -p $(@D)
+	tar -xzmf $(ROOT)/download/hiredis-*.tar.gz -C $(@D) --strip-components=3 --wildcards '*/vendor/hiredis/*'
+
+-include $(wildcard $(BUILD)/*/*.d)

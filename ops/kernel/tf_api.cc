@@ -1,0 +1,48 @@
+#include "kernel/tf_api.h"
+
+#include <dlfcn.h>
+
+namespace graphedit::tf {
+
+#define DEFINE(result, name, arguments) result(*name) arguments = nullptr;
+TF_FUNCTIONS(DEFINE)
+#undef DEFINE
+
+#ifdef GRAPHEDIT_LINKED
+
+#define CHECK_VALUE(type, name, original, value) static_assert(name == original);
+TF_CONSTANTS(CHECK_VALUE)
+#undef CHECK_VALUE
+static_assert(sizeof(TF_Code) == sizeof(unsigned) && sizeof(TF_DataType) == sizeof(unsigned));
+
+const char* Bind() {
+#define ASSIGN(result, name, arguments) name = &::TF_##name;
+  TF_FUNCTIONS(ASSIGN)
+#undef ASSIGN
+  return nullptr;
+}
+
+#else
+
+namespace {
+
+void* Find(const char* name) {
+  if (void* function = dlsym(RTLD_DEFAULT, name)) return function;
+  // Python loads TensorFlow without making its symbols global.
+  void* framework = dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD);
+  return framework ? dlsym(framework, name) : nullptr;
+}
+
+}  // namespace
+
+const char* Bind() {
+#define RESOLVE(result, name, arguments) \
+  if (!(name = reinterpret_cast<decltype(name)>(Find("TF_" #name)))) return "TF_" #name;
+  TF_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+  return nullptr;
+}
+
+#endif
+
+}  // namespace graphedit::tf

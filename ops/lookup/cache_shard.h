@@ -1,0 +1,73 @@
+// One shard of the row cache. Not thread-safe: cache.cc holds a lock around it.
+//
+// Rows live in two first-in, first-out rings, and enter through the small one. Only a row that is
+// read there, or that returns soon after it was dropped, moves on to the main ring once that is
+// full. So a scan of cold rows churns the small ring alone (the S3-FIFO policy).
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "redis/keys.h"
+
+namespace graphedit {
+
+inline uint64_t HashRow(uint32_t space, int64_t id) {
+  uint64_t x = (static_cast<uint64_t>(id) + space * 0x9E3779B97F4A7C15ULL) * 0xBF58476D1CE4E5B9ULL;
+  x = (x ^ (x >> 32)) * 0x94D049BB133111EBULL;
+  return x ^ (x >> 29);
+}
+
+class CacheShard {
+ public:
+  // Reserves address space; pages are touched only as rows arrive.
+  explicit CacheShard(size_t budget_bytes);
+  CacheShard(const CacheShard&) = delete;
+  CacheShard& operator=(const CacheShard&) = delete;
+  ~CacheShard();
+
+  // `tag` is the low half of HashRow.
+  void PrefetchIndex(uint32_t tag) const { __builtin_prefetch(&index_[tag & mask_]); }
+  void PrefetchRow(uint32_t tag) const;
+  bool Read(uint32_t tag, const RowRequest& row);
+  void Write(uint32_t tag, const RowRequest& row);
+
+ private:
+  struct Record {  // The row's bytes follow.
+    int64_t id;
+    uint32_t space;
+    uint32_t bytes : 30, reads : 2;
+  };
+  struct Slot {
+    uint32_t tag = 0;
+    uint32_t place = 0;  // The record's offset in units of 8 bytes, plus 1. 0 is an empty slot.
+  };
+  // Records fill [tail, head), or [tail, wrap) and then [begin, head).
+  struct Ring {
+    size_t begin = 0, end = 0, head = 0, tail = 0, wrap = 0, count = 0;
+    bool Reserve(size_t size, size_t* offset);
+    void Pop(size_t size);
+  };
+
+  static size_t SizeOf(size_t row_bytes) { return sizeof(Record) + (row_bytes + 7) / 8 * 8; }
+  Record* At(size_t offset) const { return reinterpret_cast<Record*>(memory_ + offset); }
+  Record* Find(uint32_t tag, const RowRequest& row) const;
+  void Link(uint32_t tag, size_t offset);
+  uint32_t Unlink(size_t offset);
+  void GrowIndex();
+  size_t ReserveMain(size_t size);
+  size_t ReserveSmall(size_t size);
+  void RetireSmall();
+  void RetireMain();
+
+  char* memory_ = nullptr;
+  size_t memory_bytes_;
+  Ring small_, main_;
+  size_t small_limit_, main_limit_;  // In rows, so that the index keeps within its share.
+  std::vector<Slot> index_;
+  size_t mask_, max_slots_;
+  std::vector<uint16_t> ghosts_;  // Fingerprints of rows dropped from the small ring unread.
+};
+
+}  // namespace graphedit

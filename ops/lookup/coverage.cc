@@ -1,0 +1,45 @@
+#include "lookup/coverage.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <unordered_set>
+
+#include "lookup/metrics.h"
+
+namespace graphedit {
+namespace {
+
+struct Coverage {
+  std::mutex mutex;
+  std::map<std::string, std::unordered_set<int64_t>> tables;
+};
+
+std::atomic<Coverage*> active = nullptr;
+
+}  // namespace
+
+void StartCoverage() {
+  static auto& coverage = *new Coverage;
+  active = &coverage;
+}
+
+void RecordCoverage(const std::vector<RowRequest>& rows) {
+  Coverage* coverage = active;
+  if (!coverage) return;
+  std::lock_guard lock(coverage->mutex);
+  for (const RowRequest& row : rows) coverage->tables[row.source->table].insert(row.id);
+}
+
+std::string CoverageAsJson() {
+  std::string fields;
+  if (Coverage* coverage = active) {
+    std::lock_guard lock(coverage->mutex);
+    for (const auto& [table, ids] : coverage->tables) {
+      fields += (fields.empty() ? "" : ",") + Quoted(table) + ":" + std::to_string(ids.size());
+    }
+  }
+  return "{" + fields + "}";
+}
+
+}  // namespace graphedit

@@ -1,0 +1,186 @@
+#include "lookup/lookup.h"
+
+#include <cstring>
+
+#include "lookup/segments.h"
+
+namespace graphedit {
+namespace {
+
+Status Invalid(std::string why) { return {Code::kInvalid, std::move(why)}; }
+
+class Lookup {
+ public:
+  Lookup(const LookupSpec& spec, size_t index, Tensors& tensors, std::vector<RowRequest>& requests)
+      : spec_(spec), index_(index), tensors_(tensors), requests_(requests) {}
+
+  Status ReadIds() { return tensors_.Input(index_, &ids_); }
+  size_t id_count() const { return ids_.count; }
+
+  // Allocates the output and asks for the rows that it needs.
+  Status Prepare() {
+    first_request_ = requests_.size();
+    if (spec_.base) {
+      RETURN_IF_ERROR(Extra(spec_.extra_count() - 1, &changed_));
+      if (changed_.count * changed_.element_bytes * 8 < static_cast<size_t>(spec_.table_rows)) {
+        return Invalid("the record of changed rows is too short");
+      }
+    }
+    if (spec_.pooled()) {
+      RETURN_IF_ERROR(PreparePooled());
+    } else {
+      RETURN_IF_ERROR(Allocate(std::move(ids_.shape), ids_.count));
+      RETURN_IF_ERROR(spec_.kind == LookupSpec::Kind::kHash ? PrepareHash() : PrepareGather());
+    }
+    end_request_ = requests_.size();
+    return {};
+  }
+
+  // Turns the fetched rows into the output.
+  void Finish() {
+    for (size_t i = first_request_; spec_.format != Format::kRaw && i < end_request_; ++i) {
+      ExpandInPlace(spec_.format, spec_.width, requests_[i].destination);
+    }
+    for (size_t i = first_request_; spec_.clip && i < end_request_; ++i) {
+      ClipByNorm(spec_.max_norm, spec_.width, reinterpret_cast<float*>(requests_[i].destination));
+    }
+    for (size_t segment = 0; segment + 1 < segments_.starts.size(); ++segment) {
+      const size_t start = segments_.starts[segment], count = segments_.starts[segment + 1] - start;
+      float* rows = unpooled_.get() + start * spec_.width;
+      float* out = reinterpret_cast<float*>(output_) + segment * spec_.width;
+      if (spec_.weighted && (count > 0 || !spec_.zero_empty)) {
+        PoolWeighted(spec_.combiner, spec_.divide_no_nan, rows, segments_.weights.data() + start,
+                     count, spec_.width, out);
+      } else {
+        Pool(spec_.combiner, rows, count, spec_.width, out);
+      }
+    }
+  }
+
+ private:
+  Status Extra(size_t i, TensorView* out) { return tensors_.Input(spec_.first_extra + i, out); }
+
+  Status Allocate(std::vector<int64_t> shape, size_t rows) {
+    shape.insert(shape.end(), spec_.row_shape.begin(), spec_.row_shape.end());
+    return tensors_.Allocate(index_, shape, rows * spec_.output_row_bytes(), &output_);
+  }
+
+  bool InRange(int64_t id) const { return id >= 0 && id < spec_.table_rows; }
+
+  Status OutOfRange(int64_t id) const {
+    return Invalid("id " + std::to_string(id) + " is not in [0, " +
+                   std::to_string(spec_.table_rows) + ")");
+  }
+
+  // `place` is the id itself or, in a hash table, its place among the sorted keys.
+  void Request(int64_t id, int64_t place, char* destination) {
+    const bool own = !spec_.base || (changed_.data[place >> 3] >> (place & 7) & 1);
+    requests_.push_back({own ? spec_.own : spec_.base, id, destination});
+  }
+
+  Status PrepareGather() {
+    const size_t bytes = spec_.output_row_bytes();
+    for (size_t i = 0; i < ids_.count; ++i) {
+      const int64_t given = ids_.Integer(i);
+      const int64_t id = spec_.wrap && given < 0 ? given + spec_.table_rows : given;
+      if (!InRange(id)) return OutOfRange(given);
+      Request(id, id, output_ + i * bytes);
+    }
+    return {};
+  }
+
+  Status PrepareHash() {
+    TensorView keys, fallback;
+    RETURN_IF_ERROR(Extra(0, &keys));
+    RETURN_IF_ERROR(Extra(1, &fallback));
+    if (keys.element_bytes != 8 || keys.count != static_cast<size_t>(spec_.table_rows)) {
+      return Invalid("the model's copy of the keys is not the one that it was converted with");
+    }
+    const bool per_key = fallback.count == ids_.count * spec_.width;
+    if (fallback.element_bytes != spec_.element_bytes ||
+        (!per_key && fallback.count != spec_.width)) {
+      return Invalid("the default value is neither one row nor a row for each key");
+    }
+    const size_t bytes = spec_.output_row_bytes();
+    const auto *begin = reinterpret_cast<const int64_t*>(keys.data), *end = begin + keys.count;
+    for (size_t i = 0; i < ids_.count; ++i) {
+      const int64_t id = ids_.Integer(i);
+      const int64_t* found = std::lower_bound(begin, end, id);
+      if (found != end && *found == id) {
+        Request(id, found - begin, output_ + i * bytes);
+      } else {
+        std::memcpy(output_ + i * bytes, fallback.data + (per_key ? i * bytes : 0), bytes);
+      }
+    }
+    return {};
+  }
+
+  Status PreparePooled() {
+    const bool safe = spec_.kind == LookupSpec::Kind::kSafe;
+    TensorView positions, dense_shape, weights;
+    RETURN_IF_ERROR(Extra(0, &positions));
+    if (safe) RETURN_IF_ERROR(Extra(1, &dense_shape));
+    if (spec_.weighted) {
+      RETURN_IF_ERROR(Extra(safe ? 2 : 1, &weights));
+      if (weights.count != ids_.count || weights.element_bytes != sizeof(float)) {
+        return Invalid("ids and weights differ in number");
+      }
+    }
+    const auto* values = reinterpret_cast<const float*>(weights.data);
+    // An empty tensor may have no memory, but default ids still need their weights.
+    const float none = 0;
+    if (spec_.weighted && !values) values = &none;
+    RETURN_IF_ERROR(safe ? GroupSafely(spec_, ids_, positions, dense_shape, values, &segments_)
+                         : GroupSorted(ids_, positions, values, &segments_));
+    RETURN_IF_ERROR(Allocate(std::move(segments_.shape), segments_.starts.size() - 1));
+    unpooled_.reset(new float[segments_.ids.size() * spec_.width]);
+    float* row = unpooled_.get();
+    for (const int64_t id : segments_.ids) {
+      if (!InRange(id)) return OutOfRange(id);
+      Request(id, id, reinterpret_cast<char*>(row));
+      row += spec_.width;
+    }
+    return {};
+  }
+
+  const LookupSpec& spec_;
+  const size_t index_;
+  Tensors& tensors_;
+  std::vector<RowRequest>& requests_;
+  size_t first_request_ = 0, end_request_ = 0;
+  TensorView ids_, changed_;
+  char* output_ = nullptr;
+  Segments segments_;
+  std::unique_ptr<float[]> unpooled_;
+};
+
+Status Run(const std::vector<LookupSpec>& specs, const RowStore& store, Tensors& tensors) {
+  std::vector<RowRequest> requests;
+  std::vector<Lookup> lookups;
+  lookups.reserve(specs.size());
+  size_t id_count = 0;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    RETURN_IF_ERROR(lookups.emplace_back(specs[i], i, tensors, requests).ReadIds());
+    id_count += lookups.back().id_count();
+  }
+  requests.reserve(id_count);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (const Status status = lookups[i].Prepare(); !status.ok()) {
+      return status.WithContext("table '" + specs[i].own->table + "'");
+    }
+  }
+  RETURN_IF_ERROR(store.Fill(requests));
+  for (Lookup& lookup : lookups) lookup.Finish();
+  return {};
+}
+
+}  // namespace
+
+Status RunLookups(const std::vector<LookupSpec>& specs, const RowStore& store, Tensors& tensors) {
+  const Clock::time_point start = Clock::now();
+  Status status = Run(specs, store, tensors);
+  store.counters().FinishRequest(status.code(), Clock::now() - start);
+  return status;
+}
+
+}  // namespace graphedit

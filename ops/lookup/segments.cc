@@ -1,0 +1,100 @@
+#include "lookup/segments.h"
+
+#include <numeric>
+
+namespace graphedit {
+namespace {
+
+constexpr int64_t kMaxSegments = INT32_MAX;
+
+Status Invalid(std::string why) { return {Code::kInvalid, std::move(why)}; }
+
+bool HasRowPerId(const TensorView& tensor, const TensorView& ids) {
+  return tensor.holds_integers() && !tensor.shape.empty() && tensor.count >= ids.count &&
+         tensor.shape[0] == static_cast<int64_t>(ids.count);
+}
+
+// An entry's row once the sparse tensor is reshaped to a matrix, or -1 if it has none.
+int64_t RowOf(const TensorView& indices, size_t entry, const TensorView& dense_shape) {
+  const size_t rank = dense_shape.count;
+  if (rank == 2) return indices.Integer(2 * entry);
+  int64_t flat = 0;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (__builtin_mul_overflow(flat, dense_shape.Integer(axis), &flat) ||
+        __builtin_add_overflow(flat, indices.Integer(entry * rank + axis), &flat)) {
+      return -1;
+    }
+  }
+  const int64_t columns = dense_shape.Integer(rank - 1);
+  return columns == 0 || flat < 0 ? -1 : flat / columns;
+}
+
+}  // namespace
+
+Status GroupSorted(const TensorView& ids, const TensorView& segment_ids, const float* weights,
+                   Segments* out) {
+  if (!HasRowPerId(segment_ids, ids)) return Invalid("ids and segment ids differ in number");
+  const size_t stride = ids.count ? segment_ids.count / ids.count : 0;
+  out->ids.resize(ids.count);
+  int64_t previous = 0;
+  for (size_t i = 0; i < ids.count; ++i) {
+    const int64_t segment = segment_ids.Integer(i * stride);
+    if (segment < previous || segment >= kMaxSegments) {
+      return Invalid("segment id " + std::to_string(segment) + " is out of order or out of range");
+    }
+    out->starts.resize(segment + 1, i);
+    out->ids[i] = ids.Integer(i);
+    previous = segment;
+  }
+  out->shape = {static_cast<int64_t>(out->starts.size())};
+  out->starts.push_back(ids.count);
+  if (weights) out->weights.assign(weights, weights + ids.count);
+  return {};
+}
+
+Status GroupSafely(const LookupSpec& spec, const TensorView& ids, const TensorView& indices,
+                   const TensorView& dense_shape, const float* weights, Segments* out) {
+  const size_t rank = dense_shape.count;
+  if (!dense_shape.holds_integers() || rank == 0 || !HasRowPerId(indices, ids) ||
+      indices.count != ids.count * rank) {
+    return Invalid("the sparse ids' indices, values and shape do not agree");
+  }
+  int64_t segments = 1;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const int64_t size = dense_shape.Integer(axis);
+    if (size < 0) return Invalid("the sparse ids' shape is negative");
+    if (axis + 1 == rank) break;
+    if (size > kMaxSegments || (segments *= size) > kMaxSegments) {
+      return Invalid("the sparse ids' shape has more than 2^31 rows");
+    }
+    out->shape.push_back(size);
+  }
+
+  std::vector<int64_t> rows(ids.count, -1);  // -1 for a pruned entry.
+  std::vector<size_t>& starts = out->starts;
+  starts.assign(segments + 1, 0);
+  for (size_t i = 0; i < ids.count; ++i) {
+    if (ids.Integer(i) < 0 || (spec.positive_weights && !(weights[i] > 0))) continue;
+    rows[i] = RowOf(indices, i, dense_shape);
+    if (rows[i] < 0 || rows[i] >= segments) {
+      return Invalid("sparse index " + std::to_string(i) + " lies outside the ids' shape");
+    }
+    ++starts[rows[i] + 1];
+  }
+  if (!spec.zero_empty) std::replace(starts.begin() + 1, starts.end(), size_t{0}, size_t{1});
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+
+  // What no entry overwrites is an empty row's default.
+  out->ids.assign(starts.back(), spec.default_id);
+  if (weights) out->weights.assign(starts.back(), 1);
+  std::vector<size_t> next = starts;
+  for (size_t i = 0; i < ids.count; ++i) {
+    if (rows[i] < 0) continue;
+    const size_t place = next[rows[i]]++;
+    out->ids[place] = ids.Integer(i);
+    if (weights) out->weights[place] = weights[i];
+  }
+  return {};
+}
+
+}  // namespace graphedit

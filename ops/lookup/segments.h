@@ -1,0 +1,25 @@
+// Sorts a pooled lookup's ids into segments, with the checks of the nodes that it replaces.
+#pragma once
+
+#include <vector>
+
+#include "lookup/spec.h"
+
+namespace graphedit {
+
+struct Segments {
+  std::vector<int64_t> shape;  // The output's, without the row's width.
+  std::vector<size_t> starts;  // Segment i owns the entries from starts[i] to starts[i + 1].
+  std::vector<int64_t> ids;
+  std::vector<float> weights;  // Empty for a lookup without them.
+};
+
+// embedding_lookup_sparse. `segment_ids` is sorted: a vector, or a matrix's first column.
+Status GroupSorted(const TensorView& ids, const TensorView& segment_ids, const float* weights,
+                   Segments* out);
+
+// safe_embedding_lookup_sparse: prunes entries, and fills the rows that are left empty.
+Status GroupSafely(const LookupSpec& spec, const TensorView& ids, const TensorView& indices,
+                   const TensorView& dense_shape, const float* weights, Segments* out);
+
+}  // namespace graphedit

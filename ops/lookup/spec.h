@@ -1,0 +1,61 @@
+// One lookup of a KvLookup node, and its tensors, without TensorFlow's types.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lookup/formats.h"
+#include "lookup/pooling.h"
+#include "redis/keys.h"
+
+namespace graphedit {
+
+// docs/formats.md describes each option and the extra inputs that it brings.
+struct LookupSpec {
+  enum class Kind { kGather, kHash, kSegments, kSafe };
+
+  Kind kind = Kind::kGather;
+  Combiner combiner = Combiner::kSum;
+  bool wrap = false, weighted = false, positive_weights = false, divide_no_nan = false;
+  bool zero_empty = false, clip = false;
+  int64_t default_id = 0;
+  float max_norm = 0;
+
+  int64_t table_rows = 0;
+  std::vector<int64_t> row_shape;
+  size_t width = 1, element_bytes = 0;
+  Format format = Format::kRaw;
+  const Source* own = nullptr;
+  const Source* base = nullptr;  // Holds the rows that a delta did not change.
+
+  size_t first_extra = 0;  // The node's input at which this lookup's extra inputs start.
+
+  Status ParseOptions(const std::string& words);
+  bool pooled() const { return kind == Kind::kSegments || kind == Kind::kSafe; }
+  size_t output_row_bytes() const { return width * element_bytes; }
+  size_t extra_count() const;
+};
+
+struct TensorView {
+  const char* data = nullptr;
+  size_t count = 0, element_bytes = 0;
+  std::vector<int64_t> shape;
+
+  bool holds_integers() const { return element_bytes == 4 || element_bytes == 8; }
+  int64_t Integer(size_t i) const {
+    return element_bytes == 4 ? reinterpret_cast<const int32_t*>(data)[i]
+                              : reinterpret_cast<const int64_t*>(data)[i];
+  }
+};
+
+// One call's inputs and outputs. Their memory stays valid until the call ends.
+class Tensors {
+ public:
+  virtual ~Tensors() = default;
+  virtual Status Input(size_t index, TensorView* out) = 0;
+  virtual Status Allocate(size_t index, const std::vector<int64_t>& shape, size_t bytes,
+                          char** out) = 0;
+};
+
+}  // namespace graphedit

@@ -1,0 +1,27 @@
+// Reads rows from a single server, a Sentinel service or a cluster: all of them, or an error.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "redis/keys.h"
+#include "redis/topology.h"
+
+namespace graphedit {
+
+class Client {
+ public:
+  explicit Client(const Settings& settings) : topology_(settings) {}
+  // Users of equal settings share one client, whose connections close with its last user.
+  static std::shared_ptr<Client> Shared(const Settings& settings);
+
+  // Fills every row's destination and checks that Redis holds each of `versions` (at least one).
+  // Safe to call concurrently. Adds each round after the first to `retries`.
+  Status Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
+               const Deadline& deadline, uint64_t* retries);
+
+ private:
+  Topology topology_;
+};
+
+}  // namespace graphedit

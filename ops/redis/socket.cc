@@ -1,0 +1,127 @@
+#include "redis/socket.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <future>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace graphedit {
+namespace {
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+};
+
+struct Resolved {
+  Status status;
+  std::vector<Address> addresses;
+};
+
+Resolved LookUp(const Endpoint& endpoint) {
+  addrinfo hints{}, *list = nullptr;
+  hints.ai_socktype = SOCK_STREAM;
+  const std::string port = std::to_string(endpoint.port);
+  if (const int error = getaddrinfo(endpoint.host.c_str(), port.c_str(), &hints, &list)) {
+    return {{Code::kUnavailable, std::string("cannot resolve the host: ") + gai_strerror(error)},
+            {}};
+  }
+  Resolved resolved;
+  for (const addrinfo* entry = list; entry; entry = entry->ai_next) {
+    Address& address = resolved.addresses.emplace_back();
+    std::memcpy(&address.storage, entry->ai_addr, address.size = entry->ai_addrlen);
+  }
+  freeaddrinfo(list);
+  return resolved;
+}
+
+Resolved Resolve(const Endpoint& endpoint, const Deadline& deadline) {
+  if (endpoint.port == 0) {
+    sockaddr_un path{};
+    if (endpoint.host.size() >= sizeof path.sun_path) {
+      return {{Code::kConfig, "the socket's path is too long"}, {}};
+    }
+    path.sun_family = AF_UNIX;
+    endpoint.host.copy(path.sun_path, endpoint.host.size());
+    Address address;
+    std::memcpy(&address.storage, &path, address.size = sizeof path);
+    return {{}, {address}};
+  }
+  if (IsIpAddress(endpoint.host)) return LookUp(endpoint);
+  // getaddrinfo cannot be given a timeout, so it runs where it can be left behind.
+  std::packaged_task<Resolved()> task([endpoint] { return LookUp(endpoint); });
+  std::future<Resolved> result = task.get_future();
+  std::thread(std::move(task)).detach();
+  if (result.wait_until(deadline.end()) == std::future_status::ready) return result.get();
+  return {deadline.Expired().WithContext("resolving the host"), {}};
+}
+
+Status ConnectTo(const Address& address, const Deadline& deadline, Socket* out) {
+  Socket socket(::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (socket.fd() < 0) return SystemError("cannot open a socket", errno);
+  if (connect(socket.fd(), reinterpret_cast<const sockaddr*>(&address.storage), address.size) < 0) {
+    if (errno != EINPROGRESS) return SystemError("cannot connect", errno);
+    RETURN_IF_ERROR(socket.Wait(POLLOUT, deadline));
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(socket.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error) return SystemError("cannot connect", error);
+  }
+  if (address.storage.ss_family != AF_UNIX) {
+    // Keep-alives stop firewalls from silently forgetting an idle pooled connection.
+    const int on = 1, idle_seconds = 30;
+    setsockopt(socket.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    setsockopt(socket.fd(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    setsockopt(socket.fd(), IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+  }
+  *out = std::move(socket);
+  return {};
+}
+
+}  // namespace
+
+Socket::~Socket() {
+  if (fd_ >= 0) close(fd_);
+}
+
+Status Socket::Connect(const Endpoint& endpoint, const Deadline& deadline, Socket* out) {
+  Resolved resolved = Resolve(endpoint, deadline);
+  size_t left = resolved.addresses.size();
+  for (const Address& address : resolved.addresses) {
+    resolved.status = ConnectTo(address, deadline.Share(left--), out);
+    if (resolved.status.ok()) break;
+  }
+  return resolved.status;
+}
+
+Status Socket::Wait(short events, const Deadline& deadline) const {
+  pollfd entry{fd_, events, 0};
+  while (!deadline.passed()) {
+    const int ready = poll(&entry, 1, static_cast<int>(deadline.left().count()));
+    if (ready > 0) return {};
+    if (ready < 0 && errno != EINTR) return SystemError("cannot wait", errno);
+  }
+  return deadline.Expired();
+}
+
+bool IsIpAddress(const std::string& host) {
+  in6_addr parsed;
+  return inet_pton(AF_INET, host.c_str(), &parsed) == 1 ||
+         inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
+}
+
+Status SystemError(const char* action, int error) {
+  return {Code::kUnavailable, std::string(action) + ": " + std::generic_category().message(error)};
+}
+
+}  // namespace graphedit

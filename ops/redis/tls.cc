@@ -1,0 +1,173 @@
+#include "redis/tls.h"
+
+#include <dlfcn.h>
+
+#include "redis/socket.h"
+
+namespace graphedit {
+namespace {
+
+// The signatures and constants below are the same in OpenSSL 1.1 and 3.
+#define OPENSSL_FUNCTIONS(X)                                               \
+  X(const void*, TLS_client_method, ())                                    \
+  X(void*, SSL_CTX_new, (const void*))                                     \
+  X(void, SSL_CTX_free, (void*))                                           \
+  X(long, SSL_CTX_ctrl, (void*, int, long, void*))                         \
+  X(void, SSL_CTX_set_verify, (void*, int, void*))                         \
+  X(int, SSL_CTX_set_default_verify_paths, (void*))                        \
+  X(int, SSL_CTX_load_verify_locations, (void*, const char*, const char*)) \
+  X(int, SSL_CTX_use_certificate_chain_file, (void*, const char*))         \
+  X(int, SSL_CTX_use_PrivateKey_file, (void*, const char*, int))           \
+  X(void*, SSL_new, (void*))                                               \
+  X(void, SSL_free, (void*))                                               \
+  X(long, SSL_ctrl, (void*, int, long, void*))                             \
+  X(int, SSL_set1_host, (void*, const char*))                              \
+  X(void*, SSL_get0_param, (void*))                                        \
+  X(int, X509_VERIFY_PARAM_set1_ip_asc, (void*, const char*))              \
+  X(void, SSL_set_bio, (void*, void*, void*))                              \
+  X(int, SSL_connect, (void*))                                             \
+  X(int, SSL_read, (void*, void*, int))                                    \
+  X(int, SSL_write, (void*, const void*, int))                             \
+  X(int, SSL_get_error, (const void*, int))                                \
+  X(long, SSL_get_verify_result, (const void*))                            \
+  X(const char*, X509_verify_cert_error_string, (long))                    \
+  X(const void*, BIO_s_mem, ())                                            \
+  X(void*, BIO_new, (const void*))                                         \
+  X(int, BIO_read, (void*, void*, int))                                    \
+  X(int, BIO_write, (void*, const void*, int))                             \
+  X(unsigned long, ERR_get_error, ())                                      \
+  X(void, ERR_clear_error, ())                                             \
+  X(const char*, ERR_reason_error_string, (unsigned long))
+
+constexpr int kVerifyPeer = 1, kPem = 1, kWantRead = 2, kClosed = 6;
+constexpr int kSetServerName = 55, kSetMinimumVersion = 123, kTls12 = 0x0303;
+
+struct OpenSsl {
+#define DECLARE(result, name, arguments) result(*name) arguments = nullptr;
+  OPENSSL_FUNCTIONS(DECLARE)
+#undef DECLARE
+  bool loaded = false;
+};
+
+OpenSsl Load() {
+  // TensorFlow up to 2.19 exports BoringSSL under the same names; deep binding keeps the two apart.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  constexpr int kFlags = RTLD_NOW;  // The sanitizers refuse deep binding.
+#else
+  constexpr int kFlags = RTLD_NOW | RTLD_DEEPBIND;
+#endif
+  OpenSsl api;
+  void* library = dlopen("libssl.so.3", kFlags);
+  if (!library) library = dlopen("libssl.so.1.1", kFlags);
+  api.loaded = library != nullptr;
+#define RESOLVE(result, name, arguments) \
+  api.loaded =                           \
+      api.loaded && (api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, #name)));
+  OPENSSL_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+  return api;
+}
+
+const OpenSsl& Ssl() {
+  static const OpenSsl api = Load();
+  return api;
+}
+
+Status Failure(const std::string& what) {
+  const char* reason = Ssl().ERR_reason_error_string(Ssl().ERR_get_error());
+  Ssl().ERR_clear_error();
+  return {Code::kConfig, reason ? what + " (" + reason + ")" : what};
+}
+
+Status Configure(void* context, const TlsSettings& settings) {
+  const OpenSsl& ssl = Ssl();
+  ssl.SSL_CTX_ctrl(context, kSetMinimumVersion, kTls12, nullptr);
+  if (settings.verify) {
+    ssl.SSL_CTX_set_verify(context, kVerifyPeer, nullptr);
+    if (settings.ca_file.empty()) {
+      ssl.SSL_CTX_set_default_verify_paths(context);
+    } else if (ssl.SSL_CTX_load_verify_locations(context, settings.ca_file.c_str(), nullptr) != 1) {
+      return Failure("cannot read the CA file " + settings.ca_file);
+    }
+  }
+  if (settings.cert_file.empty()) return {};
+  const std::string& key = settings.key_file.empty() ? settings.cert_file : settings.key_file;
+  if (ssl.SSL_CTX_use_certificate_chain_file(context, settings.cert_file.c_str()) != 1 ||
+      ssl.SSL_CTX_use_PrivateKey_file(context, key.c_str(), kPem) != 1) {
+    return Failure("cannot use the client certificate " + settings.cert_file + " with key " + key);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status TlsSession::Create(const TlsSettings& settings, const std::string& host,
+                          std::unique_ptr<TlsSession>* out) {
+  const OpenSsl& ssl = Ssl();
+  if (!ssl.loaded)
+    return {Code::kConfig, "TLS needs libssl.so.3 or libssl.so.1.1. Install OpenSSL"};
+  std::unique_ptr<TlsSession> tls(new TlsSession);
+  if (!(tls->context_ = ssl.SSL_CTX_new(ssl.TLS_client_method())))
+    return Failure("cannot start TLS");
+  RETURN_IF_ERROR(Configure(tls->context_, settings));
+  if (!(tls->session_ = ssl.SSL_new(tls->context_))) return Failure("cannot start TLS");
+  tls->incoming_ = ssl.BIO_new(ssl.BIO_s_mem());
+  tls->outgoing_ = ssl.BIO_new(ssl.BIO_s_mem());
+  ssl.SSL_set_bio(tls->session_, tls->incoming_, tls->outgoing_);
+  int named;
+  if (IsIpAddress(host)) {
+    named = ssl.X509_VERIFY_PARAM_set1_ip_asc(ssl.SSL_get0_param(tls->session_), host.c_str());
+  } else {
+    ssl.SSL_ctrl(tls->session_, kSetServerName, 0, const_cast<char*>(host.c_str()));
+    named = ssl.SSL_set1_host(tls->session_, host.c_str());
+  }
+  if (named != 1 || !tls->incoming_ || !tls->outgoing_) return Failure("cannot start TLS");
+  *out = std::move(tls);
+  return {};
+}
+
+TlsSession::~TlsSession() {
+  Ssl().SSL_free(session_);
+  Ssl().SSL_CTX_free(context_);
+}
+
+void TlsSession::Receive(std::string_view wire) {
+  Ssl().BIO_write(incoming_, wire.data(), static_cast<int>(wire.size()));
+}
+
+Status TlsSession::Finish(int result, std::string* wire) {
+  const int error = result > 0 ? 0 : Ssl().SSL_get_error(session_, result);
+  char buffer[16384];
+  for (int size; (size = Ssl().BIO_read(outgoing_, buffer, sizeof buffer)) > 0;) {
+    wire->append(buffer, size);
+  }
+  if (error == 0 || error == kWantRead) return {};
+  if (error == kClosed) return {Code::kUnavailable, "the server closed the connection"};
+  std::string what = "TLS failed";
+  if (const long verdict = Ssl().SSL_get_verify_result(session_); verdict != 0) {
+    what += std::string(", certificate refused: ") + Ssl().X509_verify_cert_error_string(verdict);
+  }
+  return Failure(what);
+}
+
+Status TlsSession::Handshake(std::string* wire, bool* done) {
+  Ssl().ERR_clear_error();
+  const int result = Ssl().SSL_connect(session_);
+  *done = result == 1;
+  return Finish(result, wire);
+}
+
+Status TlsSession::Encrypt(std::string_view plain, std::string* wire) {
+  Ssl().ERR_clear_error();
+  return Finish(Ssl().SSL_write(session_, plain.data(), static_cast<int>(plain.size())), wire);
+}
+
+Status TlsSession::Decrypt(std::string* plain, std::string* wire) {
+  Ssl().ERR_clear_error();
+  char buffer[16384];
+  int size;
+  while ((size = Ssl().SSL_read(session_, buffer, sizeof buffer)) > 0) plain->append(buffer, size);
+  return Finish(size, wire);
+}
+
+}  // namespace graphedit
