@@ -1,0 +1,1 @@
+"""Protos in, protos out, no I/O: finding the tables, and rewriting their lookups."""

@@ -1,0 +1,79 @@
+"""A meta graph, indexed: its top-level graph and its functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.errors import GraphEditError
+from graphedit.graph import signatures
+from graphedit.graph.calls import called
+from graphedit.graph.index import Body
+from graphedit.graph.op_defs import OpDefs
+from graphedit.text import listed
+
+
+def all_nodes(meta: MetaGraphDef) -> Iterator[NodeDef]:
+    yield from meta.graph_def.node
+    for function in meta.graph_def.library.function:
+        yield from function.node_def
+
+
+def require_known_ops(meta: MetaGraphDef) -> None:
+    op_defs = OpDefs(meta.graph_def.library)
+    ops = {node.op for node in all_nodes(meta)}
+    if unknown := sorted(op for op in ops if op_defs.get(op) is None):
+        raise GraphEditError(
+            f"the model uses ops that this TensorFlow does not have: {listed(unknown)}. Pass the "
+            "library that defines them with --op_library, or install the TensorFlow that has them"
+        )
+
+
+class Model:
+    def __init__(self, meta: MetaGraphDef) -> None:
+        require_known_ops(meta)
+        self.meta = meta
+        self.entries = signatures.entries(meta)
+        self.op_defs = OpDefs(meta.graph_def.library)
+        self.graph = Body.of_graph(meta.graph_def, self.op_defs)
+        self.functions = {
+            function.signature.name: Body.of_function(function, self.op_defs)
+            for function in meta.graph_def.library.function
+        }
+        self.graph.fed = frozenset(ref for entry in self.entries.values() for ref in entry.feeds)
+        self.fetched = frozenset(ref for entry in self.entries.values() for ref in entry.fetches)
+        named = [ref.node for ref in self.graph.fed | self.fetched] + signatures.saver_nodes(meta)
+        self.graph.pinned = frozenset(named)
+        for body in self.bodies():
+            require_whole(body, "the model is damaged")
+
+    def bodies(self) -> list[Body]:
+        return [self.graph, *self.functions.values()]
+
+    def callees(self, body: Body) -> list[str]:
+        named = (name for node in body.nodes.values() for _, name in called(node, self.functions))
+        return sorted(set(named))
+
+    def bottom_up(self) -> list[Body]:
+        """Every body after the functions that it calls, as far as recursion allows."""
+        order, seen = [], set()
+        stack = [(body, False) for body in self.bodies()]
+        while stack:
+            body, ready = stack.pop()
+            if ready:
+                order.append(body)
+            elif body.name not in seen:
+                seen.add(body.name)
+                stack.append((body, True))
+                stack += [(self.functions[name], False) for name in self.callees(body)]
+        return order
+
+
+def require_whole(body: Body, otherwise: str) -> None:
+    """Checks that every edge, and every name used from outside, leads to a node."""
+    needed = body.pinned.union(*(node.sources() for node in body.nodes.values()))
+    if missing := sorted(needed - body.nodes.keys()):
+        where = f"function {body.name!r}" if body.function else "its graph"
+        raise GraphEditError(f"{otherwise}: {where} refers to missing nodes {listed(missing)}")

@@ -1,0 +1,151 @@
+"""Edits each body for the tables that its callers pass, copying a function where they differ."""
+
+from __future__ import annotations
+
+import copy
+
+import tensorflow as tf
+
+from graphedit.graph import build
+from graphedit.graph.calls import retarget
+from graphedit.graph.empty import Emptier, to_keys_variable
+from graphedit.graph.flow import HASH_TABLE_OPS, Binding, Carrier, Frame, Kind, Source
+from graphedit.graph.index import RETURN, Body
+from graphedit.graph.model import Model
+from graphedit.graph.replace import replace_lookup, replace_shape_read
+from graphedit.graph.tidy import variable_nodes
+from graphedit.graph.trace import ALIASES, function_names
+
+
+def specialise(emptier: Emptier) -> Model:
+    """A copy of the planned model in which nothing computes on an emptied table."""
+    trace = emptier.plan.trace
+    model = copy.copy(trace.model)
+    model.functions = {name: body.copy() for name, body in trace.model.functions.items()}
+
+    def variant(frame: Frame) -> tuple[str, Binding]:
+        return frame.body.name, tuple(
+            pair for pair in frame.binding if emptier.holds_emptied(pair[1])
+        )
+
+    # The object graph knows a function by its name, so that variant keeps it.
+    frames = sorted(trace.frames.values(), key=lambda f: (not f.callable, bool(variant(f)[1])))
+    bodies: dict[tuple[str, Binding], tuple[Frame, Body]] = {}
+    # Python must not be handed an emptied table, although the model's own callers may be.
+    leaking = [
+        (f, source) for f in frames if f.callable and (source := _returned_table(f, emptier))
+    ]
+    taken = {frame.body.name for frame, _ in leaking}
+    for frame in frames:
+        if (key := variant(frame)) in bodies:
+            continue
+        if frame is trace.top:
+            body = model.graph = frame.body.copy()
+            body.spared = frozenset(variable_nodes(model.meta))
+        elif (name := frame.body.name) in taken:
+            body = frame.body.copy(fresh_function_name(model, f"{name}_variant"))
+            model.functions[body.name] = body
+        else:
+            body = model.functions[name]
+            taken.add(name)
+        bodies[key] = frame, body
+
+    for frame, body in bodies.values():
+        for node, slot, callee in frame.calls:
+            if (name := bodies[variant(callee)][1].name) != callee.body.name:
+                retarget(body.nodes[node.name], slot, name)
+        _edit(body, frame, emptier)
+    for frame, source in leaking:
+        body = model.functions[frame.body.name] = bodies[variant(frame)][1].copy(frame.body.name)
+        _fail_loudly(body, {RETURN: source}, emptier)
+    _convert_hash_table_creators(model, emptier)
+    return model
+
+
+def _returned_table(frame: Frame, emptier: Emptier) -> Source | None:
+    values = (value for value in frame.results if isinstance(value, Carrier) and not value.handle)
+    return next((value.source for value in values if emptier.holds_emptied(value)), None)
+
+
+def fresh_function_name(model: Model, stem: str) -> str:
+    number = len(model.functions)
+    while f"{stem}_{number}" in model.functions:
+        number += 1
+    return f"{stem}_{number}"
+
+
+def _edit(body: Body, frame: Frame, emptier: Emptier) -> None:
+    plan = emptier.plan
+    carried = [ref for ref, value in frame.values.items() if emptier.holds_emptied(value)]
+    if not carried:
+        return
+    live = plan.trace.running(frame.body) if body.function else frame.serving
+    sites = [s for s in plan.sites[frame] if s.group in plan.moved and s.root.name in live]
+    replaced = {use for site in sites for use in site.uses}
+    aliases = {ref.node: None for ref in carried if body.nodes[ref.node].op in ALIASES}
+    reads = {**aliases, **{use.node.name: None for use in replaced}} if body.function else {}
+    emptier.empty_nodes(body, frame)
+
+    doomed, refused, inputs = [], {}, []
+    for site in sites:
+        replace_lookup(body, site, plan.moved[site.group], reads)
+        inputs += site.root.sources()
+        doomed += [use.node.name for use in site.uses if use.node is not site.root]
+    build.bypass(body, dict.fromkeys(doomed))
+    for use in frame.uses:
+        if use.carrier.source not in plan.emptied or use in replaced or use.kind is Kind.HARMLESS:
+            continue
+        inputs += use.node.sources()
+        if use.kind is Kind.SHAPE:
+            replace_shape_read(body, use)
+        elif emptier.adapt_storage(body, use):
+            continue
+        elif use.node.name in live:
+            refused[use.node.name] = use.carrier.source
+        else:
+            doomed.append(use.node.name)
+    if refused:
+        _fail_loudly(body, refused, emptier)
+    build.remove_with_users(body, doomed)
+    if body.function:
+        # Reads stay listed among a function's control outputs, and would still run.
+        build.bypass(body, {name: None for name in aliases if name in body.nodes})
+        inputs += aliases
+    build.prune(body, inputs)
+
+
+def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> None:
+    """Only a function that no signature calls gets here, such as a regulariser or a training step."""
+    source = next(iter(refused.values()))
+    name = table.name if (table := emptier.plan.emptied[source]) else source.name
+    message = (
+        f"graphedit: this function needs all of {name!r}, which left the model when it was "
+        "converted. Call a signature, or use the original model"
+    )
+    never = build.add_constant(body, "graphedit/never", False, tf.bool)
+    text = build.add_constant(body, "graphedit/message", message, tf.string)
+    guard = build.add(body, "graphedit/refuse", "Assert", [never, text], T=[tf.string]).node
+    body.header.signature.is_stateful = True
+    for node in (body.nodes[name] for name in (*refused, RETURN)):
+        body.rewire(node, controls=[*node.controls, guard])
+    # A caller may prune a stateless call's control outputs, but not what its results depend on.
+    results = body.nodes[RETURN]
+    dtypes = [tf.as_dtype(arg.type) for arg in body.header.signature.output_arg]
+    guarded = [
+        build.add(body, "graphedit/result", "Identity", [ref], [guard], T=dtype)
+        for ref, dtype in zip(results.inputs, dtypes, strict=True)
+    ]
+    body.rewire(results, guarded)
+
+
+def _convert_hash_table_creators(model: Model, emptier: Emptier) -> None:
+    """Under tf.saved_model.load each hash table is made by a function, perhaps under another name."""
+    objects = model.meta.object_graph_def.nodes
+    for number, source in emptier.plan.trace.objects.items():
+        if source.kind == "hash" and source in emptier.plan.emptied:
+            creators = (
+                c.node_id for c in objects[number].children if c.local_name == "_create_resource"
+            )
+            for name in function_names(objects[creator] for creator in creators):
+                for node in model.functions[name].find(*HASH_TABLE_OPS):
+                    to_keys_variable(model.functions[name], node)

@@ -1,0 +1,63 @@
+"""Decides what a node does with a source. An op that is not recognised here keeps it in place."""
+
+from __future__ import annotations
+
+from graphedit.graph.constants import SHAPE_READS, Constants, static_shape
+from graphedit.graph.flow import Carrier, Frame, Kind, Use
+from graphedit.graph.index import Node
+
+SEGMENT_OPS = {
+    "SparseSegmentSum": "sum",
+    "SparseSegmentMean": "mean",
+    "SparseSegmentSqrtN": "sqrtn",
+}
+SEGMENT_READS = frozenset({*SEGMENT_OPS, *(f"{op}WithNumSegments" for op in SEGMENT_OPS)})
+ND_GATHERS = frozenset({"GatherNd", "ResourceGatherNd"})
+GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather", *ND_GATHERS, *SEGMENT_READS})
+FIND = "LookupTableFindV2"
+
+_HARMLESS = frozenset({"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"})
+_ASSIGNS = frozenset({"Assign", "AssignVariableOp", "LookupTableImportV2"})
+_WRITES = ("Assign", "Scatter", "Apply", "LookupTableInsert", "LookupTableRemove", "Destroy")
+_CHOICES = frozenset({"Merge", "RefMerge", "Select", "SelectV2"})
+
+
+def classify(
+    frame: Frame, node: Node, position: int, carrier: Carrier, constants: Constants
+) -> Use:
+    def use(kind: Kind, why: str = "", gathers: bool = False) -> Use:
+        return Use(frame, node, carrier, kind, why, gathers)
+
+    op, first = node.op, position == 0
+    if first and (op in GATHERS or op == FIND):
+        why = _why_not_rows(frame, node, carrier, constants)
+        return use(Kind.OTHER if why else Kind.ROWS, why, gathers=True)
+    if op in SHAPE_READS or op == "LookupTableSizeV2":
+        return use(Kind.SHAPE)
+    if op in _HARMLESS:
+        return use(Kind.HARMLESS)
+    if first and op in _ASSIGNS:
+        return use(Kind.ASSIGN, "writes to it while serving")
+    if op in ("SaveV2", "LookupTableExportV2"):
+        return use(Kind.SAVE, "reads it whole")
+    if first and any(word in op for word in _WRITES) and not op.startswith("Tensor"):
+        return use(Kind.OTHER, "writes to it while serving")
+    if op in _CHOICES:
+        return use(Kind.OTHER, "chooses between it and another tensor")
+    return use(Kind.OTHER, "takes its handle" if carrier.handle else "reads it whole")
+
+
+def _why_not_rows(frame: Frame, node: Node, carrier: Carrier, constants: Constants) -> str:
+    if node.attr("batch_dims").i:
+        return "gathers with batch_dims"
+    if node.op == "GatherV2":
+        axis, shape = constants.value(node.inputs[2]), carrier.source.shape
+        if axis is None:
+            return "gathers on an axis that is only known while serving"
+        if axis.item() not in (0, -len(shape or ())):
+            return f"gathers on axis {axis.item()}"
+    if node.op in ND_GATHERS:
+        indices = static_shape(frame.body, node.inputs[1])
+        if not indices.rank or indices[-1] != 1:
+            return "indexes more than the row, or to a depth that is only known while serving"
+    return ""
