@@ -1,0 +1,1 @@
+"""The folder on disk: its protos, its checkpoint as a stream, its assets, and publishing it."""

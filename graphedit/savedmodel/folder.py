@@ -1,0 +1,126 @@
+"""Opens a SavedModel's folder, and says what to pass instead when a path is something else."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import posixpath
+from collections.abc import Sequence
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from graphedit import files
+from graphedit.errors import GraphEditError
+from graphedit.files import gfile, join
+from graphedit.savedmodel.checkpoint import Checkpoint
+from graphedit.text import listed
+
+GRAPH_FILE = "saved_model.pb"
+_TEXT_GRAPH_FILE = "saved_model.pbtxt"
+CHECKPOINT = "variables/variables"
+# A copied fingerprint would describe another model, and loaders do without one.
+_NOT_COPIED = (GRAPH_FILE, _TEXT_GRAPH_FILE, "fingerprint.pb")
+
+
+def has_graph(path: str) -> bool:
+    return any(gfile.exists(join(path, name)) for name in (GRAPH_FILE, _TEXT_GRAPH_FILE))
+
+
+class Folder:
+    def __init__(self, path: files.Path, tags: Sequence[str]) -> None:
+        self.path = files.checked(path)
+        with files.reading(self.path):
+            if not gfile.isdir(self.path) or not has_graph(self.path):
+                raise GraphEditError(f"{self.path} {_what_it_is(self.path)}")
+        metas = self._parse().meta_graphs
+        chosen = [meta for meta in metas if set(meta.meta_info_def.tags) == set(tags)]
+        tag_sets = [",".join(meta.meta_info_def.tags) for meta in metas]
+        if not chosen:
+            raise GraphEditError(
+                f"{self.path} has no meta graph tagged {','.join(tags)!r}. Pass --tags with one of "
+                f"{listed(tag_sets)}"
+            )
+        self.meta: MetaGraphDef = chosen[0]
+        self.other_tags = [text for text in tag_sets if set(text.split(",")) != set(tags)]
+
+    def _parse(self) -> SavedModel:
+        binary = gfile.exists(join(self.path, GRAPH_FILE))
+        path, model = join(self.path, GRAPH_FILE if binary else _TEXT_GRAPH_FILE), SavedModel()
+        damaged = GraphEditError(f"{path} is cut short or damaged. Copy or export the model again")
+        try:
+            if binary:
+                model.ParseFromString(files.read(path))
+            else:
+                text_format.Parse(files.read(path), model)
+        except (DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
+            raise damaged from error
+        if not model.meta_graphs:
+            raise damaged
+        return model
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(posixpath.abspath(self.path))
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint | None:
+        """None for a frozen graph."""
+        prefix = join(self.path, CHECKPOINT)
+        if not self.meta.saver_def.restore_op_name:
+            return None
+        if not gfile.exists(f"{prefix}.index"):
+            raise GraphEditError(
+                f"the checkpoint is missing: there is no {prefix}.index. Copy the whole SavedModel "
+                "folder, with its variables"
+            )
+        return Checkpoint(prefix)
+
+    @functools.cached_property
+    def _files(self) -> list[str]:
+        return files.walk(self.path)
+
+    def other_files(self) -> list[str]:
+        """Assets and whatever else passes to the converted model unchanged."""
+        return [n for n in self._files if n not in _NOT_COPIED and not n.startswith("variables/")]
+
+    def size(self, names: Sequence[str] | None = None) -> int:
+        return sum(
+            files.size(join(self.path, n)) for n in (self._files if names is None else names)
+        )
+
+
+def fingerprint(meta: MetaGraphDef, folder: Folder | None) -> str:
+    """Changes with anything that the converted model would inherit."""
+    digest = hashlib.sha256(meta.SerializeToString(deterministic=True))
+    if folder:
+        for key, info in sorted(folder.checkpoint.tensors.items()) if folder.checkpoint else ():
+            digest.update(ascii((key, info.checksums)).encode())
+        for name in folder.other_files():
+            digest.update(ascii(name).encode())
+            for block in files.blocks(join(folder.path, name)):
+                digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def _what_it_is(path: str) -> str:
+    export = "Export a SavedModel (in Keras, model.export('folder')) and pass that folder"
+    if gfile.exists(f"{path}.index") or path.endswith(".index"):
+        return f"is a checkpoint, which has weights but no graph. {export}"
+    if not gfile.exists(path):
+        return f"does not exist. Pass the folder that holds {GRAPH_FILE}"
+    if not gfile.isdir(path):
+        if path.endswith((".keras", ".h5", ".hdf5")):
+            return f"is a Keras file, not a SavedModel. {export}"
+        return f"is a file. Pass the folder that holds {GRAPH_FILE}"
+    names = [name.rstrip("/") for name in gfile.listdir(path)]
+    if models := [
+        name for name in names if gfile.isdir(join(path, name)) and has_graph(join(path, name))
+    ]:
+        newest = max(models, key=lambda name: (name.isdigit(), len(name), name))
+        return f"is the parent folder of several exports. Pass one version, such as {join(path, newest)}"
+    if any(name.endswith(".index") for name in names):
+        return f"holds a checkpoint, which has weights but no graph. {export}"
+    return f"has no {GRAPH_FILE}. Pass a SavedModel's folder, or copy the whole of it again"

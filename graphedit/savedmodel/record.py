@@ -1,0 +1,54 @@
+"""assets.extra/graphedit.json: what a converted model says about itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+from graphedit import files
+from graphedit.errors import GraphEditError
+
+RECORD_FILE = "assets.extra/graphedit.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    version: str
+    key_prefix: str
+    digest: str
+    source: str  # The original's fingerprint.
+    url: str
+    store: str
+    timeout_ms: int
+    tables: list[str]
+    store_as: str | None
+    base_version: str | None
+    base_digest: str | None
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=1).encode()
+
+
+def read_record(folder: str) -> Record | None:
+    path = files.join(folder, RECORD_FILE)
+    if not files.gfile.exists(path):
+        return None
+    try:
+        fields = json.loads(files.read(path))
+        if fields["format"] > _FORMAT:
+            raise GraphEditError(
+                f"{path} has format {fields['format']}. Upgrade graphedit to read it"
+            )
+        return Record(**{field.name: fields[field.name] for field in dataclasses.fields(Record)})
+    except (ValueError, KeyError, TypeError) as error:
+        raise GraphEditError(f"{path} is damaged. Copy the converted model again") from error
+
+
+def require_record(folder: str) -> Record:
+    if record := read_record(folder):
+        return record
+    raise GraphEditError(
+        f"{folder} is not a converted model: it has no {RECORD_FILE}. Pass <output_dir>/<version>"
+    )
