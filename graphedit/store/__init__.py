@@ -1,0 +1,1 @@
+"""Redis: addresses, keys, manifests, uploading and dropping. Nothing here needs TensorFlow."""

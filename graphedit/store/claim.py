@@ -1,0 +1,148 @@
+"""One run's claim on a version, from before its first row until it is published or given up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+
+from graphedit.errors import GraphEditError
+from graphedit.store.client import Client
+from graphedit.store.keys import REGISTRY_KEY
+from graphedit.store.manifest import (
+    DROPPING,
+    PUBLISHED,
+    UPLOADED,
+    UPLOADING,
+    Manifest,
+    StoredTable,
+    read_manifest,
+    update,
+)
+from graphedit.store.removal import remove_version
+
+_ELSEWHERE = "Choose another --model_version, or a --key_prefix for this model"
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 60
+
+
+class Claim:
+    """The same digest joins or resumes. Another digest is refused."""
+
+    def __init__(self, client: Client, wanted: Manifest) -> None:
+        self.client, self.manifest, self._wanted = client, wanted, wanted
+        self._wrote = False
+
+    @property
+    def is_ours(self) -> bool:
+        return self.manifest.claim == self._wanted.claim
+
+    def take(self, find_foreign_row: Callable[[], str | None]) -> None:
+        client, wanted, keys = self.client, self._wanted, self._wanted.keys
+        while True:
+            if (found := read_manifest(client, keys.stem)) is None:
+                foreign = find_foreign_row()
+                # A row may also be that of a run which has claimed the version meanwhile.
+                if foreign and not read_manifest(client, keys.stem):
+                    raise GraphEditError(
+                        f"{client.name} already holds keys of version {keys.version} that graphedit "
+                        f"did not write, such as {foreign}. They are never overwritten. {_ELSEWHERE}"
+                    )
+                client.call("SET", keys.manifest_key, wanted.to_bytes(), "NX")
+            elif joined := update(client, found, self._join):
+                self.manifest = joined
+                client.call("SADD", REGISTRY_KEY, keys.stem)
+                return
+
+    def _join(self, found: Manifest) -> Manifest:
+        where = f"version {found.keys.stem} in {self.client.name}"
+        drop = f"`graphedit drop --model_version {found.version}`"
+        if found.digest != self._wanted.digest:
+            unfinished = (
+                "" if found.state == PUBLISHED else f". If that upload was abandoned, run {drop}"
+            )
+            raise GraphEditError(
+                f"{where} holds other content, and a version never changes. {_ELSEWHERE}{unfinished}"
+            )
+        if found.state == DROPPING:
+            raise GraphEditError(
+                f"{where} is being dropped. Finish that with {drop}, then run this again"
+            )
+        if found.state == PUBLISHED or found.claim == self._wanted.claim:
+            return found
+        return dataclasses.replace(found, joined=True, updated=time.time())
+
+    def _advance(self, change: Callable[[Manifest], Manifest]) -> None:
+        def unless_dropping(current: Manifest) -> Manifest:
+            return current if current.state == DROPPING else change(current)
+
+        result = update(self.client, self.manifest, unless_dropping)
+        if result is None or result.state == DROPPING:
+            raise GraphEditError(
+                f"version {self.manifest.version} was dropped from {self.client.name}, or its manifest "
+                "evicted, while this run was at work. Run the command again"
+            )
+        self.manifest = result
+
+    def confirm(self) -> None:
+        """To be called before each write: rows must never land under someone else's claim."""
+        now = time.time()
+        due = now - _SECONDS_BETWEEN_SIGNS_OF_LIFE
+        self._advance(
+            lambda m: (
+                m
+                if m.state == PUBLISHED or m.updated > due
+                else dataclasses.replace(m, updated=now)
+            )
+        )
+        self._wrote = True
+
+    def mark_uploaded(self, tables: list[StoredTable], needs_base: bool) -> None:
+        """From here on the op serves the version."""
+
+        def finish(current: Manifest) -> Manifest:
+            if current.state != UPLOADING:
+                return current
+            if not needs_base:  # Every table went up whole, so the base is free to be dropped.
+                current = dataclasses.replace(current, base_version=None, base_digest=None)
+            return dataclasses.replace(current, state=UPLOADED, tables=tables, updated=time.time())
+
+        self.confirm()
+        keys, digest = self.manifest.keys, self.manifest.digest
+        if self.client.call("GET", keys.digest_key) != digest.encode():
+            self.client.call("SET", keys.digest_key, digest)
+        self._advance(finish)
+
+    def mark_published(self) -> None:
+        self._advance(
+            lambda m: (
+                m
+                if m.state == PUBLISHED
+                else dataclasses.replace(m, state=PUBLISHED, updated=time.time())
+            )
+        )
+
+    def abandon(self) -> bool:
+        """Removes the rows if this run made the claim and nobody joined. False if that failed."""
+
+        def give_up(current: Manifest) -> Manifest:
+            alone = self.is_ours and not current.joined and current.state != PUBLISHED
+            return dataclasses.replace(current, state=DROPPING) if alone else current
+
+        with contextlib.suppress(GraphEditError):
+            result = update(self.client, self.manifest, give_up)
+            if result is None and self._wrote:
+                # Rows written after a drop or an eviction would have no claim, and stay for ever.
+                result = dataclasses.replace(self._wanted, state=DROPPING)
+                if self.manifest.state == PUBLISHED or not self._reclaim(result):
+                    return True
+            if result and result.state == DROPPING and not result.drop_mark:
+                remove_version(self.client, result)
+            return True
+        return False
+
+    def _reclaim(self, manifest: Manifest) -> bool:
+        return (
+            self.client.call("SET", manifest.keys.manifest_key, manifest.to_bytes(), "NX")
+            is not None
+        )

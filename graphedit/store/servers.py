@@ -1,0 +1,120 @@
+"""The servers behind one address: which holds a key, and trying again when that changes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
+
+from graphedit.errors import GraphEditError
+from graphedit.store.address import Address, Endpoint
+from graphedit.store.keys import REGISTRY_KEY
+from graphedit.store.link import ErrorReply, Link, LinkError, open_link, refusal
+
+T = TypeVar("T")
+# Long enough for a failover with Redis's default settings.
+PATIENCE_SECONDS = 40.0
+
+
+class Servers:
+    """Safe to use from several threads: each borrows its own connections."""
+
+    def __init__(self, address: Address, timeout_ms: int) -> None:
+        self.address, self._timeout_ms = address, timeout_ms
+        self._idle: defaultdict[Endpoint, list[Link]] = defaultdict(list)
+        self._known = dict.fromkeys(address.endpoints[:1])
+        # The primaries, and which of them holds each slot. Replaced whole, never edited.
+        self.layout = list(self._known), np.zeros(REDIS_CLUSTER_HASH_SLOTS, np.int64)
+        self.clustered = False
+        self.disturbed = False  # A server went away, and may have lost writes that it confirmed.
+        self._given_up = False
+        with self.link(address.endpoints[0]) as link:
+            reply = link.call(("GET", REGISTRY_KEY))[0]
+            if str(reply).startswith(("NOAUTH", "DENIED")):
+                raise refusal(link.name, reply, address)
+            if not address.service:
+                self.clustered = self._read_slots(link, address.endpoints[0])
+
+    def close(self) -> None:
+        for links in list(self._idle.values()):
+            with contextlib.suppress(IndexError):
+                while True:
+                    links.pop().close()
+
+    @contextlib.contextmanager
+    def link(self, endpoint: Endpoint) -> Iterator[Link]:
+        """After any error the connection is closed: a late reply must not answer a later command."""
+        try:
+            link = self._idle[endpoint].pop()
+        except IndexError:
+            link = open_link(self.address, endpoint, self._timeout_ms)
+        try:
+            yield link
+        except BaseException:
+            link.close()
+            raise
+        self._idle[endpoint].append(link)
+
+    def owner(self, slot: int) -> Endpoint:
+        primaries, owners = self.layout
+        return primaries[owners[slot]]
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Repeats `attempt`, which must be safe to repeat, while a server is away."""
+        deadline = None
+        for failures in itertools.count():
+            try:
+                return attempt()
+            except LinkError:
+                self.disturbed = True
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                # Once is enough: cleaning up after the failure should not wait all over again.
+                if (self._given_up and failures) or time.monotonic() > deadline:
+                    self._given_up = True
+                    raise
+                time.sleep(min(0.5, 0.02 * failures))
+                self.close()
+                self.refresh()
+        raise AssertionError("the loop ends by returning or raising")
+
+    def redirect(self, reply: Any, sender: Endpoint) -> Endpoint | None:
+        """Where an ASK reply points. For MOVED, gives None once the slot map is current."""
+        if str(reply).startswith("MOVED "):
+            self.refresh(sender)
+            return None
+        host, _, port = str(reply).split()[-1].rpartition(":")
+        return host.strip("[]") or sender[0], int(port)
+
+    def is_redirect(self, reply: Any) -> bool:
+        return (
+            self.clustered
+            and isinstance(reply, ErrorReply)
+            and str(reply).startswith(("MOVED ", "ASK "))
+        )
+
+    def refresh(self, first: Endpoint | None = None) -> None:
+        for endpoint in (
+            dict.fromkeys([*filter(None, [first]), *self._known]) if self.clustered else ()
+        ):
+            with contextlib.suppress(GraphEditError), self.link(endpoint) as link:
+                if self._read_slots(link, endpoint):
+                    return
+
+    def _read_slots(self, link: Link, asked: Endpoint) -> bool:
+        ranges = link.call(("CLUSTER", "SLOTS"))[0]
+        if not isinstance(ranges, list) or not ranges:
+            return False
+        primaries: dict[Endpoint, int] = {}
+        owners = np.zeros(REDIS_CLUSTER_HASH_SLOTS, np.int64)
+        for first, last, *nodes in ranges:
+            endpoints = [((node[0] or b"").decode() or asked[0], node[1]) for node in nodes]
+            owners[first : last + 1] = primaries.setdefault(endpoints[0], len(primaries))
+            self._known = {**self._known, **dict.fromkeys(endpoints)}
+        self.layout = list(primaries), owners
+        return True
