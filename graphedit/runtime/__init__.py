@@ -1,0 +1,1 @@
+"""Running models: the op library, sessions, verification and prediction."""

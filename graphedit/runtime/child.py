@@ -1,0 +1,85 @@
+"""Runs a trial in a child process: with its own environment, and no harm if it crashes."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from graphedit.errors import GraphEditError
+from graphedit.progress import log
+from graphedit.reports import VerifyReport
+from graphedit.runtime.trial import Trial
+from graphedit.text import size
+
+# The parent's path, so that the child runs this very graphedit from whatever folder.
+_START = "import sys; sys.path[:] = sys.argv[2:]; from graphedit.runtime.child import main; main(sys.argv[1])"
+_TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
+
+
+def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
+    """A password travels in `environment` only, never in a file or an argument."""
+    variables = {
+        **os.environ,
+        "GRAPHEDIT_CACHE_MB": "0",
+        "GRAPHEDIT_METRICS_FILE": "",
+        "GRAPHEDIT_CHECK_ON_LOAD": str(int(trial.reaches_redis)),
+        **environment,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer")
+        command = [sys.executable, "-c", _START, str(answer), *sys.path]
+        child = subprocess.run(
+            command, input=pickle.dumps(trial), env=variables, capture_output=True, check=False
+        )
+        output = child.stderr.decode(errors="replace").strip()
+        log.debug("%s", output)
+        if child.returncode or not answer.exists():
+            killed = "it was killed, most likely for lack of memory. Try --smoke_only"
+            why = (
+                killed
+                if child.returncode == -9
+                else f"{output.splitlines()[-1:]}. --verbose shows its output"
+            )
+            raise GraphEditError(
+                f"the verifying process ended with status {child.returncode}: {why}"
+            )
+        result: VerifyReport | GraphEditError = pickle.loads(answer.read_bytes())
+    if isinstance(result, GraphEditError):
+        raise result
+    return result
+
+
+def main(answer: str) -> None:
+    trial: Trial = pickle.load(sys.stdin.buffer)
+    try:
+        result: VerifyReport | GraphEditError = trial.run()
+    except GraphEditError as error:
+        result = error
+    Path(answer).write_bytes(pickle.dumps(result))
+
+
+def available_memory() -> int:
+    """What a new process may take: the machine's free memory, within any container or ulimit."""
+    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    limits = [int(fields["MemAvailable:"]) * 1024]
+    for path in map(
+        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    ):
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(limit for limit in limits if limit >= 0)
+
+
+def require_memory_for(model_bytes: int) -> None:
+    if model_bytes + _TENSORFLOW_BYTES > (free := available_memory()):
+        raise GraphEditError(
+            f"comparing with the original means loading its {size(model_bytes)}, and this machine has "
+            f"{size(free)} of memory to spare. Pass --smoke_only to run the converted model alone"
+        )

@@ -1,0 +1,109 @@
+"""Compares outputs. Lookups copy bytes, so only float rounding is allowed unless asked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from graphedit.inputs import Request
+from graphedit.reports import OutputReport
+from graphedit.runtime.session import rows_of
+
+_ROUNDING_ATOL, _ROUNDING_RTOL = 1e-6, 1e-5
+# Used as both atol and rtol: about ten times the format's own rounding, as errors add up in a model.
+_STORED_FORMAT_TOLERANCES = {"float16": 0.005, "bfloat16": 0.04, "int8": 0.04}
+# Changed rows can tip a class or a ranking, which no tolerance on values describes.
+_STORED_FORMAT_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+    share: float  # Of the values of an output that is not a float.
+
+    @classmethod
+    def widened(cls, atol: float, rtol: float, store_as: str | None) -> Tolerance:
+        lossy = _STORED_FORMAT_TOLERANCES.get(store_as or "", 0)
+        share = _STORED_FORMAT_SHARE if lossy else 0
+        return cls(max(atol, lossy, _ROUNDING_ATOL), max(rtol, lossy, _ROUNDING_RTOL), share)
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name or dtype.kind == "c"
+
+
+class Comparison:
+    """One output, over all requests."""
+
+    def __init__(self, signature: str, name: str, tolerance: Tolerance) -> None:
+        self.report = OutputReport(signature, name)
+        self.failed_groups: set[str] = set()
+        self._tolerance = tolerance
+        self._worst = (False, 0.0)  # A difference beyond the tolerance outranks any within it.
+        self._allowed_share = 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.report.differing_values <= self._allowed_share * self.report.values
+
+    def add(
+        self, request: Request, expected: NDArray[Any] | None, actual: NDArray[Any] | None
+    ) -> None:
+        report = self.report
+        if (
+            expected is None
+            or actual is None
+            or (expected.shape, expected.dtype) != (actual.shape, actual.dtype)
+        ):
+            looks = [
+                "absent" if a is None else f"{a.dtype}{list(a.shape)}" for a in (actual, expected)
+            ]
+            report.detail, report.row = f"it is {looks[0]} instead of {looks[1]}", rows_of(request)
+            report.largest_difference, self._worst, self._allowed_share = None, (True, math.inf), -1
+            report.values, report.differing_values = report.values + 1, report.differing_values + 1
+            self.failed_groups.add(request.group)
+            return
+        by_row = expected.ndim > 0 and len(expected) == request.batch
+        if by_row:
+            expected, actual = expected[: len(request.places)], actual[: len(request.places)]
+        gaps, wrong = self._gaps(expected.ravel(), actual.ravel())
+        report.values += gaps.size
+        report.differing_values += int(wrong.sum())
+        if wrong.any():
+            self.failed_groups.add(request.group)
+        if not gaps.size:
+            return
+        at = int(np.argmax(np.where(wrong, gaps, -1) if wrong.any() else gaps))
+        if (worst := (bool(wrong[at]), float(gaps[at]))) > self._worst:
+            self._worst = worst
+            report.largest_difference = worst[1] if math.isfinite(worst[1]) else None
+            report.row = (
+                request.places[at * len(expected) // gaps.size] if by_row else rows_of(request)
+            )
+            report.detail = f"{actual.flat[at]!s:.80} instead of {expected.flat[at]!s:.80}"
+
+    def _gaps(
+        self, expected: NDArray[Any], actual: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        if not _is_float(expected.dtype):
+            self._allowed_share = self._allowed_share or self._tolerance.share
+            wrong = np.asarray(expected != actual)
+            if expected.dtype.kind not in "iu":
+                return np.where(wrong, math.inf, 0), wrong
+            return np.abs(expected.astype(object) - actual.astype(object)).astype(float), wrong
+        # A narrow float cannot agree more closely than one step of its own.
+        rtol = max(self._tolerance.rtol, float(ml_dtypes.finfo(expected.dtype).eps))
+        wide = complex if expected.dtype.kind == "c" else float
+        want, got = expected.astype(wide), actual.astype(wide)
+        with np.errstate(invalid="ignore"):
+            same = (want == got) | (np.isnan(want) & np.isnan(got))
+            gaps = np.where(
+                same, 0, np.nan_to_num(np.abs(want - got), nan=math.inf, posinf=math.inf)
+            )
+            return gaps, ~np.isclose(got, want, rtol, self._tolerance.atol, equal_nan=True)

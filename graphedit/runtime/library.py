@@ -1,0 +1,79 @@
+"""The compiled op: where it is, loading it, and its counters."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from graphedit.errors import GraphEditError
+
+_loaded: list[ctypes.CDLL] = []
+
+
+def op_library_path() -> str:
+    """The shared library that defines KvLookup, for LD_PRELOAD or TF_LoadLibrary."""
+    path = Path(__file__).resolve().parent.parent / "libgraphedit.so"
+    if not path.exists():
+        raise GraphEditError(f"the op is not built: {path} is missing. Install graphedit with pip")
+    return str(path)
+
+
+def load_op_library(path: str | os.PathLike[str] | None = None) -> None:
+    """Registers the op with TensorFlow. Call it before loading a converted model; once is enough."""
+    import tensorflow  # noqa: F401  The op looks for TensorFlow's functions in the process.
+
+    if _loaded:
+        return
+    try:
+        library = ctypes.CDLL(os.path.abspath(path) if path else op_library_path())
+        for function in (
+            library.graphedit_register,
+            library.graphedit_stats,
+            library.graphedit_coverage,
+        ):
+            function.restype = ctypes.c_char_p
+    except (OSError, AttributeError) as error:
+        raise GraphEditError(
+            f"cannot load the op: {error}. Use the library of op_library_path()"
+        ) from error
+    if failure := library.graphedit_register():
+        raise GraphEditError(
+            f"cannot register the op: {failure.decode()}. Use a supported TensorFlow"
+        )
+    _loaded.append(library)
+
+
+def stats() -> dict[str, dict[str, Any]]:
+    """This process's counters, by version with its key prefix. docs/serving.md lists them."""
+    return dict(json.loads(_loaded[0].graphedit_stats())) if _loaded else {}
+
+
+def start_coverage() -> None:
+    _loaded[0].graphedit_start_coverage()
+
+
+def coverage() -> dict[str, int]:
+    """The distinct rows looked up since `start_coverage`, by table."""
+    return dict(json.loads(_loaded[0].graphedit_coverage()))
+
+
+def load_custom_ops(paths: Iterable[str]) -> None:
+    for path in paths:
+        _load_custom_ops(os.path.abspath(path))
+
+
+@functools.cache
+def _load_custom_ops(path: str) -> None:
+    import tensorflow as tf
+
+    try:
+        tf.load_op_library(path)
+    except tf.errors.OpError as error:
+        raise GraphEditError(
+            f"cannot load --op_library {path}: {error.message}. Pass one built for TensorFlow {tf.__version__}"
+        ) from error

@@ -1,0 +1,156 @@
+"""Runs a signature, or just its lookups, over batches of rows and gives a column for each result."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from graphedit.errors import GraphEditError
+from graphedit.graph.converted import expose_embeddings, looked_up_tables
+from graphedit.graph.describe import describe_signatures
+from graphedit.graph.model import Model
+from graphedit.graph.signatures import default_name
+from graphedit.inputs import Arrays, Request
+from graphedit.progress import Notices
+from graphedit.runtime.library import load_op_library
+from graphedit.runtime.session import Served, gist, output_tensors, rows_of
+from graphedit.samples.batch import ROWS_PER_BATCH, Batch
+from graphedit.samples.feed import Feeder, wanted_columns
+from graphedit.samples.sample import choose_signature
+from graphedit.savedmodel.folder import Folder
+from graphedit.text import listed
+
+_FIRST_SIZE, _TIMED_RUNS = 64, 3
+
+
+class BatchSizer:
+    """Tries sizes on the real rows, growing while that gains a tenth in throughput."""
+
+    def __init__(self, fixed: int | None) -> None:
+        self.size = fixed or _FIRST_SIZE
+        self._settled = fixed is not None
+        self._rates: list[float] = []
+        self._best = 0.0
+
+    def record(self, rows: int, seconds: float) -> None:
+        if self._settled or rows < self.size:
+            return
+        self._rates.append(rows / seconds)
+        if len(self._rates) < _TIMED_RUNS:
+            return
+        rate, self._rates = max(self._rates), []
+        if rate < 1.1 * self._best:
+            self.size, self._settled = self.size // 4, True
+        elif self.size >= ROWS_PER_BATCH:
+            self._settled = True
+        else:
+            self.size, self._best = self.size * 4, rate
+
+
+class Scorer:
+    def __init__(
+        self,
+        path: str,
+        tags: Sequence[str],
+        signature: str | None,
+        embed_only: bool,
+        batch_size: int | None,
+        input_map: Mapping[str, str],
+    ) -> None:
+        load_op_library()
+        folder, self._notices = Folder(path, tags), Notices()
+        name = signature or default_name(folder.meta) or "serving_default"
+        spec = choose_signature(describe_signatures(Model(folder.meta)), name)
+        self.wanted = wanted_columns([spec], input_map)
+        self._feeder = Feeder(spec, input_map, self._notices.add)
+        self.sizer = BatchSizer(self._feeder.fixed_size or batch_size)
+        meta, self.tensors = None, output_tensors(folder.meta.signature_def[name].outputs)
+        if embed_only:
+            if not looked_up_tables(folder.meta):
+                raise GraphEditError(
+                    f"--embed_only needs a converted model, and {path} is not one. Convert it first"
+                )
+            meta, self.tensors = expose_embeddings(folder.meta, name)
+        self._model = Served(folder.path, tags, folder.path, meta)
+        self._plain: dict[str, bool] | None = None  # For each column: one value a row, or a list.
+
+    def close(self) -> None:
+        self._model.close()
+
+    def score(self, batch: Batch) -> dict[str, pa.Array]:
+        pieces, order = defaultdict(list), []
+        for positions, request in self._feeder.requests(batch, lambda: self.sizer.size):
+            plain = self._plain or self._choose_columns(request)
+            start = time.perf_counter()
+            results = self._run(request)
+            self.sizer.record(len(positions), time.perf_counter() - start)
+            for name, result in results.items():
+                if request.batch is not None and result.shape[:1] != (request.batch,):
+                    raise GraphEditError(
+                        f"{name!r} has shape {list(result.shape)} for the {request.batch} rows of "
+                        f"{rows_of(request)}, so it is no column. Choose a --signature with a result for each row"
+                    )
+                rows = result[np.newaxis] if request.batch is None else result[: len(positions)]
+                pieces[name].append(
+                    _to_arrow(rows.ravel() if plain[name] and rows.size == len(rows) else rows)
+                )
+            order += positions
+        return {
+            name: pa.concat_arrays(arrays).take(np.argsort(order))
+            for name, arrays in pieces.items()
+        }
+
+    def _run(self, request: Request) -> Arrays:
+        try:
+            return self._model.run(request, self.tensors) if self.tensors else {}
+        except (tf.errors.OpError, ValueError) as error:
+            raise GraphEditError(f"the model fails on {rows_of(request)}: {gist(error)}") from error
+
+    def _choose_columns(self, request: Request) -> dict[str, bool]:
+        """Keeps the results that have an entry for each row, also when the rows are doubled."""
+        probes = [request]
+        if not self._feeder.fixed_size and request.batch:
+            doubled = {
+                name: np.concatenate([value, value]) for name, value in request.feeds.items()
+            }
+            probes.append(Request(request.signature, doubled, request.places, 2 * request.batch))
+        results = [(probe.batch, self._run(probe)) for probe in probes]
+        per_row = [
+            n for n in self.tensors if all(b is None or r[n].shape[:1] == (b,) for b, r in results)
+        ]
+        if not per_row:
+            raise GraphEditError(
+                f"signature {request.signature!r} gives no result for each row. Choose another --signature"
+            )
+        if others := [name for name in self.tensors if name not in per_row]:
+            self._notices.add(f"left out, for giving no result for each row: {listed(others)}")
+        self.tensors = {name: self.tensors[name] for name in per_row}
+        plain = {}
+        for name, tensor in self.tensors.items():
+            # The declared shape decides: a list that happens to have one value is still a list.
+            declared = self._model.session.graph.get_tensor_by_name(tensor).shape
+            shape = results[0][1][name].shape if declared.rank is None else tuple(declared)
+            plain[name] = all(size == 1 for size in shape[request.batch is not None :])
+        self._plain = plain
+        return plain
+
+
+def _to_arrow(rows: NDArray[Any]) -> pa.Array:
+    if rows.dtype == object:
+        array = pa.array(
+            [value.decode(errors="backslashreplace") for value in rows.flat], pa.string()
+        )
+    else:
+        narrow = "float" in rows.dtype.name and rows.dtype.itemsize < 4
+        array = pa.array(rows.astype(np.float32).ravel() if narrow else rows.ravel())
+    for axis in range(rows.ndim - 1, 0, -1):
+        offsets = np.arange(np.prod(rows.shape[:axis]) + 1, dtype=np.int32) * rows.shape[axis]
+        array = pa.ListArray.from_arrays(offsets, array)
+    return array

@@ -1,0 +1,1 @@
+"""Users' rows: reading them, choosing among them, feeding a signature, and writing results."""
