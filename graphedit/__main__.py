@@ -1,0 +1,5 @@
+import sys
+
+from graphedit.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,195 @@
+"""The flags. Each becomes the keyword argument of the same name, whose default applies."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from graphedit import __version__
+from graphedit.options import GROUP_WEIGHTINGS, STORED_FORMATS
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(name and column for name, _, column in pairs):
+        raise argparse.ArgumentTypeError("write it as INPUT=COLUMN[,INPUT=COLUMN]")
+    return {name.strip(): column.strip() for name, _, column in pairs}
+
+
+def _batch_size(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise argparse.ArgumentTypeError("write true or false")
+    return text.lower() in ("true", "1")
+
+
+_ON: dict[str, Any] = {"action": "store_true"}
+_MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
+# Name: placeholder, help, and what else argparse needs.
+_FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "saved_model_dir": ("DIR", "the exported SavedModel", {}),
+    "output_dir": ("DIR", "the converted model goes to DIR/<version>", {}),
+    "converted_dir": ("DIR", "the converted model: <output_dir>/<version>", {}),
+    "redis_url": ("URL", "host:port, redis[s]://, unix:// or redis[s]+sentinel://", {}),
+    "redis_passwd": ("PASSWORD", "safer: set GRAPHEDIT_REDIS_PASSWORD", {}),
+    "time_out": (
+        "MS",
+        "for one whole lookup, connecting and retries included (1500)",
+        {"type": int},
+    ),
+    "store": ("NAME", "a name in place of an address: GRAPHEDIT_STORE_<NAME>_URL holds it", {}),
+    "model_version": (
+        "VERSION",
+        "when converting: the model's own version, or its folder's name",
+        {},
+    ),
+    "key_prefix": ("TEXT", "goes before every key, to keep models apart", {}),
+    "tags": ("TAGS", "the meta graph to use, as a,b (serve)", {}),
+    "op_library": ("FILE", "libraries with custom ops that the model uses", _MANY),
+    "tables": ("GLOB", "move only these tables", _MANY),
+    "keep": ("GLOB", "keep these tables in the model", _MANY),
+    "min_table_mb": ("MB", "keep smaller tables in the model", {"type": float}),
+    "store_as": (
+        "",
+        "store float32 rows in a smaller format, which changes outputs",
+        {"choices": STORED_FORMATS},
+    ),
+    "base_version": ("VERSION", "upload only the rows that differ from this version's", {}),
+    "skip_upload": ("", "write the model, unverified, without reaching Redis", _ON),
+    "max_upload_mb_per_s": ("MB", "spare a Redis that is serving", {"type": float}),
+    "test_data_path": (
+        "FILE",
+        "rows to verify on: CSV, JSON Lines, Parquet, TFRecord or \\x02 text",
+        {},
+    ),
+    "test_rows": ("N", "how many of them (256)", {"type": int}),
+    "stratify_by": ("COLUMN[,COLUMN]", "sample from every group, not the first rows", {}),
+    "group_weighting": (
+        "",
+        "a group's share of the sample, by its size (uniform)",
+        {"choices": GROUP_WEIGHTINGS},
+    ),
+    "seed": ("N", "for sampling and for synthetic rows (0)", {"type": int}),
+    "synthetic": ("", "make up rows from the signature, for a first trial", _ON),
+    "input_map": (
+        "INPUT=COLUMN",
+        "where a column's name is not its input's",
+        {**_MANY, "type": _pairs},
+    ),
+    "signature": ("NAME", "use only this signature", {}),
+    "atol": ("X", "widen the absolute tolerance (1e-6)", {"type": float}),
+    "rtol": ("X", "widen the relative tolerance (1e-5)", {"type": float}),
+    "smoke_only": ("", "run the converted model without loading the original", _ON),
+    "junit_xml": ("FILE", "also write the verification as JUnit XML", {}),
+    "check": ("", "read every row and report faults, writing nothing", _ON),
+    "input": ("FILE", "the rows: CSV, JSON Lines, Parquet, TFRecord or \\x02 text", {}),
+    "output": ("FILE", "ends in .csv, .jsonl or .parquet", {}),
+    "batch_size": ("N", "rows a call, or auto to measure (auto)", {"type": _batch_size}),
+    "embed_only": ("", "write each lookup's result instead of the outputs", _ON),
+    "keep_last": ("N", "drop all but the last N published versions of the prefix", {"type": int}),
+    "protect_dir": ("DIR", "spare every version that these serving folders hold", _MANY),
+    "yes": ("", "really delete", _ON),
+    "json": ("", "print the report as JSON", _ON),
+    # It takes a value too, for scripts that pass --verbose=true.
+    "verbose": (
+        "BOOL",
+        "tracebacks; convert also writes both graphs as text",
+        {"nargs": "?", "const": True, "type": _boolean},
+    ),
+}
+_REDIS = "redis_url redis_passwd time_out"
+_SELECTION = "model_version key_prefix tags op_library tables keep min_table_mb store_as"
+_SAMPLE = (
+    "test_data_path test_rows stratify_by group_weighting seed synthetic input_map signature "
+    "atol rtol smoke_only junit_xml"
+)
+# Name: summary, required flags, other flags.
+VERBS = {
+    "convert": (
+        "move a model's tables to Redis, verify it and publish it (the default)",
+        "saved_model_dir output_dir",
+        f"{_REDIS} store {_SELECTION} base_version skip_upload max_upload_mb_per_s {_SAMPLE}",
+    ),
+    "demo": ("train, convert and verify a small model against a private Redis", "", ""),
+    "inspect": ("show which tables would move, and at what cost", "saved_model_dir", _SELECTION),
+    "verify": (
+        "compare a converted model with its original",
+        "converted_dir",
+        f"saved_model_dir {_REDIS} tags op_library {_SAMPLE}",
+    ),
+    "predict": (
+        "run rows through a model, or through its lookups alone",
+        "saved_model_dir input output",
+        f"signature embed_only batch_size input_map tags op_library {_REDIS}",
+    ),
+    "upload": (
+        "write, restore or check a converted model's rows",
+        "saved_model_dir converted_dir",
+        f"{_REDIS} check tags op_library max_upload_mb_per_s",
+    ),
+    "versions": ("list the versions that a Redis holds", "", f"{_REDIS} store key_prefix"),
+    "drop": (
+        "delete versions from a Redis",
+        "",
+        f"{_REDIS} store model_version keep_last key_prefix protect_dir yes",
+    ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments"):
+            # After a misspelt flag may stand a password.
+            flags = re.findall(r"(?<= )--[a-z_-]+", message)
+            message = f"unrecognized arguments: {' '.join(flags) or 'a value without its flag'}"
+        self.exit(2, f"graphedit: error: {message}. See `{self.prog} --help`\n")
+
+
+def _parser(verb: str) -> argparse.ArgumentParser:
+    summary, required, optional = VERBS[verb]
+    others = "\n".join(f"  {name:9} {entry[0]}" for name, entry in VERBS.items())
+    parser = _Parser(
+        prog=f"graphedit {verb}",
+        usage=" ".join(
+            ["%(prog)s", *(f"--{n} {_FLAGS[n][0]}" for n in required.split()), "[options]"]
+        ),
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"verbs:\n{others}\n\nexit status: 0 done, 1 failed, 2 wrong usage, 3 a difference was found",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    for name in f"{required} {optional} json verbose".split():
+        placeholder, text, extras = _FLAGS[name]
+        if (verb, name) == ("convert", "redis_url"):
+            text += " (127.0.0.1:6379)"
+        shown = {"metavar": placeholder} if placeholder else {}
+        parser.add_argument(
+            f"--{name}", help=text, required=name in required.split(), **shown, **extras
+        )
+    parser.add_argument("--version", action="version", version=f"graphedit {__version__}")
+    return parser
+
+
+def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The verb, and the flags that were given."""
+    verb, rest = "convert", list(words)
+    if rest and not rest[0].startswith("-") and (verb := rest.pop(0)) not in VERBS:
+        _Parser(prog="graphedit").error(f"{verb!r} is no verb. Choose from {', '.join(VERBS)}")
+    # Hyphens work as well as underscores, in a flag's name only.
+    rest = [
+        re.sub(r"(?<=^--)[a-z_-]+", lambda name: name[0].replace("-", "_"), word) for word in rest
+    ]
+    flags = vars(_parser(verb).parse_args(rest))
+    if "input_map" in flags:
+        flags["input_map"] = {
+            name: column for pairs in flags["input_map"] for name, column in pairs.items()
+        }
+    if flags.get("test_data_path") == "":  # An unset variable in a script.
+        del flags["test_data_path"]
+    return verb, flags

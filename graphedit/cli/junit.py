@@ -1,0 +1,39 @@
+"""A verification as JUnit XML, which CI systems show as test results."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from graphedit.reports import VerifyReport
+from graphedit.text import printable
+
+
+def junit_xml(report: VerifyReport) -> bytes:
+    suite = ElementTree.Element("testsuite", name="graphedit")
+
+    def case(kind: str, name: str, outcome: str | None, message: str) -> None:
+        element = ElementTree.SubElement(
+            suite, "testcase", classname=printable(kind), name=printable(name)
+        )
+        if outcome:
+            ElementTree.SubElement(element, outcome, message=printable(message))
+
+    case("graphedit", "verdict", None if report.passed else "failure", report.verdict)
+    for output in report.outputs:
+        outcome = {"differs": "failure", "not repeatable": "skipped"}.get(output.verdict)
+        case(
+            output.signature,
+            output.name,
+            outcome,
+            f"{output.verdict} at {output.row}: {output.detail}",
+        )
+    for group in report.groups:
+        case(
+            "group", group.name, None if group.passed else "failure", "its rows give other outputs"
+        )
+    for name, why in report.skipped_signatures.items():
+        case(name, "signature", "skipped", why)
+    for attribute, path in (("tests", "*"), ("failures", "*/failure"), ("skipped", "*/skipped")):
+        suite.set(attribute, str(len(suite.findall(path))))
+    ElementTree.indent(suite)
+    return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))

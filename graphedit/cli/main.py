@@ -1,0 +1,153 @@
+"""Runs one verb: reports to stdout, progress and errors to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import graphedit
+from graphedit.cli import arguments, render
+from graphedit.cli.junit import junit_xml
+from graphedit.errors import GraphEditError, UsageError, VerificationError
+from graphedit.reports import VerifyReport
+from graphedit.store.address import variable_stem
+from graphedit.text import printable
+
+_FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    verb, flags = arguments.parse(sys.argv[1:] if words is None else words)
+    verbose, as_json, junit = (flags.pop(name, None) for name in ("verbose", "json", "junit_xml"))
+    # A cancelled CI job cleans up as Ctrl-C does.
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with _diagnostics(bool(verbose)):
+            report = _run(verb, flags, bool(verbose), junit)
+        if isinstance(report, VerifyReport):
+            verb = "verify"
+        if as_json:
+            print(json.dumps(report, default=dataclasses.asdict, indent=2))
+        else:
+            print("\n".join(map(printable, getattr(render, verb)(report))))
+        sys.stdout.flush()
+        return 0 if getattr(report, "passed", True) else _DIFFERENT
+    except KeyboardInterrupt:
+        print("graphedit: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        message = str(error)
+        if not isinstance(error, GraphEditError):
+            message = f"unexpected {type(error).__name__}: {message[:500]}. Please report it, with the output of --verbose"
+        print(f"graphedit: error: {printable(message)}", file=sys.stderr)
+        return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+
+
+def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> Any:
+    if verb == "convert":
+        flags["verbose"] = verbose
+    elif verb == "verify":
+        flags.setdefault("saved_model_dir", None)
+    elif verb == "predict":
+        _point_the_op_at_redis(flags)
+    try:
+        report = getattr(graphedit, verb)(**flags)
+    except VerificationError as error:
+        print(f"graphedit: error: {printable(str(error))}", file=sys.stderr)
+        report = error.report
+    except GraphEditError as error:
+        _write_junit(junit, VerifyReport(False, str(error)))
+        raise
+    _write_junit(junit, getattr(report, "verification", report))
+    return report
+
+
+def _write_junit(path: str | None, report: VerifyReport) -> None:
+    if path:
+        from graphedit import files
+
+        files.write(files.checked(path), junit_xml(report))
+
+
+def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
+    """`predict` serves the model in this process, where the op reads the environment."""
+    from graphedit import files
+    from graphedit.savedmodel.record import read_record
+
+    record = read_record(files.checked(flags["saved_model_dir"]))
+    stem = variable_stem(record and record.store)
+    names = {
+        "redis_url": f"{stem}_URL",
+        "redis_passwd": f"{stem}_PASSWORD",
+        "time_out": "GRAPHEDIT_TIMEOUT_MS",
+    }
+    if "redis_passwd" in flags:
+        os.environ[f"{stem}_PASSWORD_FILE"] = ""
+    os.environ.update(
+        {variable: str(flags.pop(flag)) for flag, variable in names.items() if flag in flags}
+    )
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        if record.levelno == logging.DEBUG:
+            return record.getMessage()
+        return ("notice: " if record.levelno >= logging.WARNING else "") + printable(
+            record.getMessage()
+        )
+
+
+@contextlib.contextmanager
+def _diagnostics(verbose: bool) -> Iterator[None]:
+    """Shows our own log, and keeps TensorFlow's start-up noise out."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.getLogger("tensorflow").disabled = logging.getLogger("absl").disabled = not verbose
+    log = logging.getLogger("graphedit")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        if not verbose:
+            warnings.simplefilter("ignore")
+        stack.enter_context(_native_stderr_muted())
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(_Formatter())
+        log.addHandler(handler)
+        stack.callback(log.removeHandler, handler)
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.DEBUG if verbose else logging.INFO)
+        log.propagate = False
+        yield
+
+
+@contextlib.contextmanager
+def _native_stderr_muted() -> Iterator[None]:
+    """Some of TensorFlow's C++ lines obey no setting. Python's own stderr stays as it was."""
+    if sys.stderr is not sys.__stderr__:
+        yield
+        return
+    sys.stderr.flush()
+    with (
+        open(os.dup(2), "w", buffering=1, errors="backslashreplace") as ours,
+        open(os.devnull, "w") as void,
+    ):
+        os.dup2(void.fileno(), 2)
+        try:
+            with contextlib.redirect_stderr(ours):
+                yield
+        finally:
+            os.dup2(ours.fileno(), 2)

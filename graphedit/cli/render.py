@@ -1,0 +1,193 @@
+"""Reports as text for people."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from graphedit.reports import (
+    ConvertReport,
+    DropReport,
+    InspectReport,
+    PredictReport,
+    TableReport,
+    UploadReport,
+    VerifyReport,
+    VersionReport,
+)
+from graphedit.store.address import variable_stem
+from graphedit.text import columns, counted, size
+
+Lines = Iterator[str]
+
+
+def _tables(tables: Sequence[TableReport], moved: str, kept: str) -> list[str]:
+    def verdict(table: TableReport) -> str:
+        if not table.moves:
+            return f"{kept}: {table.reason}"
+        return moved if table.stored_format == "raw" else f"{moved} as {table.stored_format}"
+
+    rows = [
+        (
+            t.name,
+            "-" if t.id is None else t.id,
+            "x".join(map(str, t.shape)),
+            t.dtype,
+            size(t.bytes),
+            t.lookups,
+            verdict(t),
+        )
+        for t in tables
+    ]
+    return [*columns(("table", "id", "shape", "dtype", "size", "lookups", "verdict"), rows), ""]
+
+
+def _redis_memory(report: InspectReport | ConvertReport) -> str:
+    saved = (
+        f" (--store_as saves {size(report.redis_bytes_saved)})" if report.redis_bytes_saved else ""
+    )
+    return f"about {size(report.redis_bytes)} of memory{saved}"
+
+
+def inspect(report: InspectReport) -> Lines:
+    yield from (
+        _tables(report.tables, "moves", "stays")
+        if report.tables
+        else ["No table is looked up.", ""]
+    )
+    for name, count in report.round_trips.items():
+        loop = (
+            ", with more for each iteration of a loop" if name in report.looping_signatures else ""
+        )
+        yield f"Signature {name}: {counted(count, 'round trip')}{loop}"
+    yield f"Model: {size(report.bytes_before)} -> about {size(report.bytes_after)}"
+    yield f"Redis: {_redis_memory(report)}"
+
+
+def verify(report: VerifyReport) -> Lines:
+    if report.outputs:
+        rows = [
+            (
+                o.signature,
+                o.name,
+                o.verdict,
+                "-" if o.largest_difference is None else f"{o.largest_difference:.3g}",
+                f"{o.differing_values} of {o.values}",
+                o.row or "",
+            )
+            for o in report.outputs
+        ]
+        yield from columns(
+            (
+                "signature",
+                "output",
+                "verdict",
+                "largest difference",
+                "values beyond tolerance",
+                "at",
+            ),
+            rows,
+        )
+        yield ""
+    if report.groups:
+        yield from columns(
+            ("group", "rows", "verdict"),
+            [(g.name, g.rows, "passed" if g.passed else "FAILED") for g in report.groups],
+        )
+        yield ""
+    if report.rows_reached:
+        yield from columns(("table", "distinct rows reached"), report.rows_reached.items())
+        yield ""
+    yield from (
+        f"Not checked: signature {name}: {why}" for name, why in report.skipped_signatures.items()
+    )
+    yield from (f"Warning: {warning}" for warning in report.warnings)
+    yield from (f"Error: {error}" for error in report.errors[1:5])
+    yield f"{'Verdict' if report.passed else 'FAILED'}: {report.verdict}"
+
+
+def _conversion(report: ConvertReport) -> Lines:
+    yield from _tables(report.tables, "moved", "kept")
+    yield from verify(report.verification)
+    if report.uploaded and not report.verification.rows:
+        yield "         A sample of each table's rows was read back. Pass --test_data_path to compare outputs."
+    moved = sum(table.moves for table in report.tables)
+    yield f"Tables:  {moved} moved, {len(report.tables) - moved} kept"
+    yield f"Model:   {size(report.bytes_before)} -> {size(report.bytes_after)}"
+    if report.uploaded:
+        base = f", beside those of version {report.base_version}" if report.base_version else ""
+        yield f"Redis:   {counted(report.keys_written, 'key')} written to {report.redis_url}{base}; {_redis_memory(report)}"
+    else:
+        yield f"Redis:   nothing written. Run `graphedit upload`, which needs {_redis_memory(report)}"
+
+
+def convert(report: ConvertReport) -> Lines:
+    yield from _conversion(report)
+    yield ""
+    yield f"Version {report.version} is in {report.path}. To serve it:"
+    yield f"  in Python:           graphedit.load_op_library(); tf.saved_model.load({report.path!r})"
+    yield f"  TensorFlow Serving:  LD_PRELOAD={shlex.quote(report.op_library)} (see docs/serving.md)"
+    needed = ["URL"] * bool(report.store) + ["PASSWORD"] * report.needs_password
+    if needed:
+        yield f"  Set {' and '.join(f'{variable_stem(report.store)}_{name}' for name in needed)} there."
+
+
+def demo(report: ConvertReport) -> Lines:
+    yield from _conversion(report)
+    yield ""
+    yield "The demo's files and its Redis are gone again. For a model of your own:"
+    yield "  graphedit --saved_model_dir EXPORT --output_dir out --redis_url HOST:PORT"
+
+
+def upload(report: UploadReport) -> Lines:
+    where = f"version {report.version} in {report.redis_url}"
+    if not report.checked:
+        yield f"{counted(report.keys_written, 'key')} written: {where} is complete."
+        return
+    rows = [(t.name, t.rows, t.missing, t.differing, " ".join(t.examples)) for t in report.checked]
+    yield from columns(("table", "rows", "missing", "differing", "such as"), rows)
+    yield ""
+    yield (
+        f"Every row of {where} is right."
+        if report.passed
+        else f"FAILED: {where} is not whole. Run this without --check to restore it."
+    )
+
+
+def versions(reports: Sequence[VersionReport]) -> Lines:
+    rows = [
+        (
+            v.version,
+            v.key_prefix or "-",
+            v.created,
+            v.tables,
+            f"{v.rows:,}",
+            size(v.bytes),
+            v.base_version or "-",
+            v.state,
+        )
+        for v in reports
+    ]
+    yield from (
+        columns(("version", "prefix", "date", "tables", "rows", "bytes", "base", "state"), rows)
+        if rows
+        else ["No versions."]
+    )
+
+
+def drop(report: DropReport) -> Lines:
+    if report.versions:
+        yield from versions(report.versions)
+    yield from (f"Not dropping {version}: {why}" for version, why in report.spared.items())
+    chosen = counted(len(report.versions), "version")
+    if not report.versions:
+        yield "Nothing to drop."
+    elif report.dropped:
+        yield f"Dropped {chosen}, {counted(report.keys_deleted, 'row')} in all."
+    else:
+        yield f"Would drop {chosen}. Nothing is deleted without --yes."
+
+
+def predict(report: PredictReport) -> Lines:
+    yield f"Wrote {counted(report.rows, 'row')} to {report.output}, in batches of {report.batch_size}."
+    yield f"Added columns: {', '.join(report.columns)}"

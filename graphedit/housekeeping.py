@@ -1,0 +1,108 @@
+"""`versions` and `drop`. Neither imports TensorFlow, unless a folder has to be read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+from graphedit.errors import GraphEditError, UsageError
+from graphedit.options import require_range
+from graphedit.reports import DropReport, VersionReport
+from graphedit.store.address import Address
+from graphedit.store.cleanup import all_but_last, deltas_of, drop_version, needed_error
+from graphedit.store.client import Client
+from graphedit.store.keys import VersionKeys
+from graphedit.store.manifest import DROPPING, Manifest, all_manifests, read_manifest
+
+_Path = str | os.PathLike[str]
+
+
+def _described(manifest: Manifest) -> VersionReport:
+    return VersionReport(
+        version=manifest.version,
+        key_prefix=manifest.key_prefix,
+        created=datetime.fromtimestamp(manifest.created, timezone.utc).isoformat(
+            timespec="seconds"
+        ),
+        tables=len(manifest.tables),
+        rows=sum(table.own_rows for table in manifest.tables),
+        bytes=sum(table.own_rows * table.row_bytes for table in manifest.tables),
+        base_version=manifest.base_version,
+        state=manifest.state,
+    )
+
+
+def versions(
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    *,
+    store: str | None = None,
+    key_prefix: str | None = None,
+    time_out: int = 1500,
+) -> list[VersionReport]:
+    """What a Redis holds, oldest first: under one prefix, or under all."""
+    with Client(Address.resolve(redis_url, redis_passwd, store), time_out) as client:
+        return [_described(m) for m in all_manifests(client) if key_prefix in (None, m.key_prefix)]
+
+
+def drop(
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    *,
+    model_version: str | int | None = None,
+    keep_last: int | None = None,
+    key_prefix: str = "",
+    protect_dir: _Path | Sequence[_Path] = (),
+    yes: bool = False,
+    store: str | None = None,
+    time_out: int = 1500,
+) -> DropReport:
+    """Deletes one version, or all but the last few of a prefix. Without `yes` it only says which."""
+    if (model_version is None) == (keep_last is None):
+        raise UsageError("drop needs either --model_version or --keep_last")
+    if not (redis_url or store):
+        raise UsageError(
+            "drop needs --redis_url or --store: it never deletes from a default address"
+        )
+    require_range("keep_last", keep_last, 0)
+    folders = [protect_dir] if isinstance(protect_dir, (str, os.PathLike)) else protect_dir
+    protected = {stem for folder in folders for stem in _held_by(folder, key_prefix)}
+    with Client(Address.resolve(redis_url, redis_passwd, store), time_out) as client:
+        if keep_last is None:
+            going, spared = _named(client, VersionKeys(key_prefix, str(model_version)), protected)
+        else:
+            going, spared = all_but_last(all_manifests(client), key_prefix, keep_last, protected)
+        deleted = sum(drop_version(client, manifest) for manifest in going) if yes else 0
+    return DropReport([_described(manifest) for manifest in going], spared, yes, deleted)
+
+
+def _named(
+    client: Client, keys: VersionKeys, protected: set[str]
+) -> tuple[list[Manifest], dict[str, str]]:
+    if not (manifest := read_manifest(client, keys.stem)):
+        return [], {
+            keys.version: "this Redis holds no such version of graphedit's under this prefix"
+        }
+    if keys.stem in protected:
+        raise GraphEditError(
+            f"version {keys.version} is still in a --protect_dir folder. Remove it there first"
+        )
+    # An interrupted drop goes on to its own check, which takes the mark off a needed base.
+    if manifest.state != DROPPING and (deltas := deltas_of(manifest, all_manifests(client))):
+        raise needed_error(manifest, deltas)
+    return [manifest], {}
+
+
+def _held_by(folder: _Path, key_prefix: str) -> set[str]:
+    """The stems of a serving folder's versions, or of the one model that the folder is."""
+    from graphedit import files
+    from graphedit.savedmodel.record import read_record
+
+    with files.reading(path := files.checked(folder)):
+        names = [name.rstrip("/") for name in files.gfile.listdir(path)]
+    stems = {key_prefix + name for name in names}  # A folder that is still being copied counts too.
+    for model in (path, *(files.join(path, name) for name in names)):
+        if files.gfile.isdir(model) and (record := read_record(model)):
+            stems |= {record.key_prefix + record.version}
+    return stems

@@ -1,0 +1,171 @@
+"""`predict` and `Predictor`: any number of rows through a model, in order and in bounded memory."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from graphedit import files
+from graphedit.errors import GraphEditError, UsageError
+from graphedit.options import Names, as_list, split_names
+from graphedit.progress import progress
+from graphedit.reports import PredictReport
+from graphedit.runtime.library import load_custom_ops
+from graphedit.runtime.scorer import Scorer
+from graphedit.samples.batch import ROWS_PER_BATCH
+from graphedit.samples.read import expand, is_path, read_rows
+from graphedit.samples.write import Columns, arrow_tables, writer_for
+
+_MODELS_KEPT = 4  # In each process.
+_scorers: dict[object, Scorer] = {}
+_lock = threading.Lock()
+
+
+class Predictor:
+    """A picklable function from a DataFrame to that DataFrame with the model's results.
+
+    Each process loads the model once, however many copies it unpickles, which is what Dask's
+    `map_partitions` and Ray Data's `map_batches` need. An Arrow table or a dict of arrays comes
+    back as the same kind.
+    """
+
+    def __init__(
+        self,
+        saved_model_dir: files.Path,
+        *,
+        signature: str | None = None,
+        embed_only: bool = False,
+        batch_size: int | str = "auto",
+        input_map: Mapping[str, str] | None = None,
+        tags: Names = "serve",
+        op_library: Names = (),
+    ) -> None:
+        if batch_size != "auto" and not (
+            isinstance(batch_size, int) and 1 <= batch_size <= ROWS_PER_BATCH
+        ):
+            raise UsageError(
+                f"--batch_size is {batch_size!r}. It must be auto, or from 1 to {ROWS_PER_BATCH}"
+            )
+        path = files.checked(saved_model_dir)
+        self._path = os.path.abspath(path) if files.is_local(path) else path
+        self._signature, self._embed_only = signature, embed_only
+        self._batch_size = batch_size if isinstance(batch_size, int) else None
+        self._input_map, self._tags = dict(input_map or {}), split_names(tags)
+        self._custom_ops = as_list(op_library)
+        # Copies share it. A new Predictor loads anew, since the folder may have been replaced.
+        self._identity = os.urandom(16)
+
+    def _load(self) -> Scorer:
+        load_custom_ops(self._custom_ops)
+        return Scorer(
+            self._path,
+            self._tags,
+            self._signature,
+            self._embed_only,
+            self._batch_size,
+            self._input_map,
+        )
+
+    def __call__(self, data: Any) -> Any:
+        with _lock:
+            scorer = _scorers[self._identity] = _scorers.pop(self._identity, None) or self._load()
+            if len(_scorers) > _MODELS_KEPT:
+                del _scorers[next(iter(_scorers))]
+        return _in_memory(scorer, data)
+
+
+def predict(
+    saved_model_dir: files.Path,
+    input: Any,
+    output: files.Path | None = None,
+    *,
+    signature: str | None = None,
+    embed_only: bool = False,
+    batch_size: int | str = "auto",
+    input_map: Mapping[str, str] | None = None,
+    tags: Names = "serve",
+    op_library: Names = (),
+) -> Any:
+    """Adds a column for each of the model's outputs or, with `embed_only`, for each lookup.
+
+    With `output`, streams to that file and returns a PredictReport. Otherwise a DataFrame, an
+    Arrow table or a dict of arrays comes back as the same kind, and files as an Arrow table.
+    """
+    predictor = Predictor(
+        saved_model_dir,
+        signature=signature,
+        embed_only=embed_only,
+        batch_size=batch_size,
+        input_map=input_map,
+        tags=tags,
+        op_library=op_library,
+    )
+    path = None if output is None else files.checked(output)
+    write = path and writer_for(path)
+    if is_path(input) and path and os.path.realpath(path) in map(os.path.realpath, expand(input)):
+        raise UsageError(f"--output {path} is also an input. Choose another name")
+    scorer = predictor._load()
+    try:
+        if not (path and write):
+            return (
+                pa.concat_tables(arrow_tables(_scored(scorer, input, [])))
+                if is_path(input)
+                else _in_memory(scorer, input)
+            )
+        counts: list[int] = []
+        write(_scored(scorer, input, counts))
+        return PredictReport(path, sum(counts), list(scorer.tensors), scorer.sizer.size)
+    finally:
+        scorer.close()
+
+
+def _renamed(names: Any, results: Mapping[str, Any]) -> dict[Any, Any]:
+    """A result keeps its own name, and an input column of that name makes way."""
+    renames = {}
+    for name in (name for name in names if name in results):
+        renames[name] = f"{name}_input"
+        while renames[name] in names or renames[name] in results:
+            renames[name] += "_"
+    return renames
+
+
+def _scored(scorer: Scorer, data: Any, counts: list[int]) -> Iterator[Columns]:
+    with progress("predicting", None) as advance:
+        for batch in read_rows(data, scorer.wanted):
+            results = scorer.score(batch)
+            renames = _renamed(batch.columns, results)
+            yield {**{renames.get(n, n): column for n, column in batch.columns.items()}, **results}
+            counts.append(len(batch))
+            advance(len(batch))
+        if not counts:
+            raise GraphEditError(
+                f"{data if is_path(data) else 'the data'} has no rows. Check --input"
+            )
+
+
+def _in_memory(scorer: Scorer, data: Any) -> Any:
+    """The input's columns pass through untouched, with their types and index."""
+    scored = [scorer.score(batch) for batch in read_rows(data, scorer.wanted)]
+    results = {
+        name: pa.concat_arrays([part[name] for part in scored] or [pa.nulls(0)])
+        for name in scorer.tensors
+    }
+    if isinstance(data, (pa.Table, pa.RecordBatch)):
+        table = pa.table(data)
+        renames = _renamed(table.column_names, results)
+        names = [renames.get(name, name) for name in table.column_names]
+        return pa.table([*table.columns, *results.values()], [*names, *results])
+    renames = _renamed(list(data), results)
+    arrays = {
+        name: array.to_numpy(zero_copy_only=False, writable=True) for name, array in results.items()
+    }
+    if isinstance(data, Mapping):
+        return {**{renames.get(name, name): column for name, column in data.items()}, **arrays}
+    frame = data.rename(columns=renames)
+    for name, array in arrays.items():
+        frame[name] = array
+    return frame

@@ -1,0 +1,94 @@
+"""`upload`: a converted model's rows, written or checked from its original."""
+
+from __future__ import annotations
+
+import os
+
+from graphedit import files
+from graphedit.errors import GraphEditError
+from graphedit.graph.converted import changed_rows
+from graphedit.options import Names, require_range, split_names
+from graphedit.original import Original
+from graphedit.reports import UploadReport
+from graphedit.savedmodel.folder import Folder
+from graphedit.savedmodel.record import require_record
+from graphedit.store.address import Address
+from graphedit.store.client import Client
+from graphedit.store.delta import require_base
+from graphedit.store.keys import VersionKeys
+from graphedit.store.upload import Upload
+
+
+def upload(
+    saved_model_dir: files.Path,
+    converted_dir: files.Path,
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    *,
+    check: bool = False,
+    time_out: int = 1500,
+    tags: Names = "serve",
+    op_library: Names = (),
+    max_upload_mb_per_s: float | None = None,
+) -> UploadReport:
+    """Writes the rows that Redis lacks. With `check`, reads every row instead and writes nothing.
+
+    Without `redis_url`, it goes to the Redis that the model would use when served.
+    """
+    require_range("time_out", time_out, 1, 2**31 - 1)
+    require_range("max_upload_mb_per_s", max_upload_mb_per_s, 0.001)
+    converted = Folder(converted_dir, split_names(tags))
+    record = require_record(converted.path)
+    original = Original(
+        saved_model_dir,
+        tags=tags,
+        tables=record.tables,
+        store_as=record.store_as,
+        op_library=op_library,
+    )
+    mismatch = f"{original.where} is not the model that {converted.path} was converted from"
+    try:
+        plan = original.plan
+    except GraphEditError as error:
+        raise GraphEditError(f"{mismatch}: {error}") from error
+    if plan.digest(record.base_digest or "") != record.digest:
+        raise GraphEditError(f"{mismatch}: its tables hold other values. Pass that very export")
+
+    served_url = None if record.store else os.environ.get("GRAPHEDIT_REDIS_URL") or record.url
+    address = Address.resolve(redis_url or served_url, redis_passwd, record.store)
+    keys, changes = VersionKeys(record.key_prefix, record.version), changed_rows(converted.meta)
+    with Client(address, time_out) as client:
+        base = None
+        if changes and record.base_version:
+            base = require_base(
+                client, VersionKeys(record.key_prefix, record.base_version), record.base_digest
+            )
+        job = Upload(
+            client,
+            keys,
+            record.digest,
+            plan.tables,
+            original.rows,
+            original.notices.add,
+            base,
+            max_upload_mb_per_s,
+        )
+        job.use_changes(changes)
+        report = UploadReport(record.version, address.url, passed=True, notices=original.notices)
+        if check:
+            report.checked = job.check()
+            if not (servable := client.call("GET", keys.digest_key) == record.digest.encode()):
+                original.notices.add(
+                    f"{keys.digest_key} is missing or wrong, so the model would not load"
+                )
+            report.passed = servable and not any(
+                table.missing or table.differing for table in report.checked
+            )
+            return report
+        try:
+            report.keys_written = job.run(compare_with_base=False)
+        except BaseException:
+            job.claim.abandon()
+            raise
+        job.claim.mark_published()
+    return report
