@@ -1,4 +1,4 @@
-"""Moves a SavedModel's embedding tables to Redis. docs/python.md describes what is exported here."""
+"""Moves a SavedModel's embedding tables to Redis. docs/python.md describes these names."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ class Conversion:
 
     @functools.cached_property
     def base(self) -> Manifest | None:
-        return self._base_keys and root_base(self.client, self._base_keys)
+        return root_base(self.client, self._base_keys) if self._base_keys else None
 
     def disconnect(self) -> None:
         if "client" in self.__dict__:
@@ -131,8 +131,8 @@ class Conversion:
             store_as=original.store_as
             if any(t.stored_format != "raw" for t in original.plan.tables)
             else None,
-            base_version=base and base.version,
-            base_digest=base and base.digest,
+            base_version=base.version if base else None,
+            base_digest=base.digest if base else None,
         )
 
     @contextlib.contextmanager
@@ -178,9 +178,8 @@ class Conversion:
         return self.keys_written
 
     def open_output(self, output_dir: files.Path) -> Output:
-        output = Output(
-            output_dir, self.keys.version, self.original.folder and self.original.folder.path
-        )
+        source = self.original.folder
+        output = Output(output_dir, self.keys.version, source.path if source else None)
         output.holds(self.record)
         output.require_writable()
         return output
@@ -199,7 +198,7 @@ class Conversion:
             files.write(files.join(folder, f"graph_{name}.pbtxt"), text.encode())
 
     def save(self, output: Output, options: SampleOptions, sample: Sample | None) -> VerifyReport:
-        """Writes the model under another name, verifies it as reloaded from there, and renames it."""
+        """Writes the model under another name, verifies it as reloaded, and renames it."""
         if self._base_keys and not self.upload:
             raise GraphEditError(
                 "a delta records which rows changed, so call upload() before save()"

@@ -58,7 +58,7 @@ def drop(
     store: str | None = None,
     time_out: int = 1500,
 ) -> DropReport:
-    """Deletes one version, or all but the last few of a prefix. Without `yes` it only says which."""
+    """Deletes one version, or all but the last few of a prefix. Without `yes` it only lists."""
     if (model_version is None) == (keep_last is None):
         raise UsageError("drop needs either --model_version or --keep_last")
     if not (redis_url or store):

@@ -27,7 +27,7 @@ def inspect(
     model_version: str | int | None = None,
     key_prefix: str = "",
 ) -> InspectReport:
-    """Each table's verdict, and the cost of the converted model. The version sets the keys' length."""
+    """Each table's verdict, and the converted model's cost. The version sets the keys' length."""
     original = Original(
         saved_model_dir,
         tags=tags,

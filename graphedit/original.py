@@ -49,11 +49,12 @@ class Original:
         self.notices = Notices()
         load_custom_ops(self.custom_ops)
         self.folder = None if saved_model_dir is None else Folder(saved_model_dir, self.tags)
-        self.meta = self.folder.meta if self.folder and meta is None else meta
+        self.meta: MetaGraphDef = self.folder.meta if self.folder and meta is None else meta
         self.where = self.folder.path if self.folder else "the meta graph"
         if looked_up_tables(self.meta):
             raise GraphEditError(
-                f"{self.where} is already converted: its tables are in Redis. Pass the original export"
+                f"{self.where} is already converted: its tables are in Redis. Pass the original "
+                "export"
             )
         if self.folder and self.folder.other_tags:
             self.notices.add(
@@ -85,8 +86,9 @@ class Original:
             return
         reasons = "; ".join(f"{c.name!r} stays: {c.reason}" for c in self.plan.candidates[:5])
         raise GraphEditError(
-            f"{self.where} has no table to move: {reasons or 'its signatures look up no embedding table'}. "
-            "Serve it as it is; `graphedit inspect` shows each table's verdict"
+            f"{self.where} has no table to move: "
+            f"{reasons or 'its signatures look up no embedding table'}. Serve it as it is; "
+            "`graphedit inspect` shows each table's verdict"
         )
 
     def table_reports(self, keys: VersionKeys) -> list[TableReport]:

@@ -70,7 +70,8 @@ def convert(
         )
     if skip_upload and (synthetic or test_data_path is not None):
         raise UsageError(
-            "--skip_upload leaves no rows to verify with. Run `graphedit verify` after `graphedit upload`"
+            "--skip_upload leaves no rows to verify with. Run `graphedit verify` after `graphedit "
+            "upload`"
         )
     op_library_path()
     files.checked(output_dir)

@@ -72,7 +72,8 @@ class Predictor:
 
     def __call__(self, data: Any) -> Any:
         with _lock:
-            scorer = _scorers[self._identity] = _scorers.pop(self._identity, None) or self._load()
+            known = _scorers.pop(self._identity, None)  # Put back last, as the most recent.
+            scorer = _scorers[self._identity] = known or self._load()
             if len(_scorers) > _MODELS_KEPT:
                 del _scorers[next(iter(_scorers))]
         return _in_memory(scorer, data)

@@ -94,7 +94,8 @@ def verify(
     rows = looked_up_tables(converted.meta).values()
     if not (sample := prepare_sample(options, specs, original or converted, rows, notices.add)):
         raise GraphEditError(
-            "there are no rows to verify on. Pass --test_data_path, or --synthetic for a first trial"
+            "there are no rows to verify on. Pass --test_data_path, or --synthetic for a first "
+            "trial"
         )
 
     environment = {"GRAPHEDIT_TIMEOUT_MS": str(time_out)} if time_out else {}
@@ -105,7 +106,7 @@ def verify(
         environment |= {f"{stem}_PASSWORD": redis_passwd, f"{stem}_PASSWORD_FILE": ""}
     tolerance = Tolerance.widened(atol, rtol, record.store_as)
     trial = Trial(
-        original and original.path,
+        original.path if original else None,
         converted.path,
         tag_list,
         record.tables,

@@ -8,7 +8,7 @@
 
 namespace graphedit {
 
-// The names in metrics.cc and the TensorFlow codes in kernel.cc follow this order.
+// The names in metrics.cc and the TensorFlow codes in kernels.cc follow this order.
 enum class Code {
   kOk,
   kInvalid,

@@ -159,7 +159,8 @@ def _parser(verb: str) -> argparse.ArgumentParser:
             ["%(prog)s", *(f"--{n} {_FLAGS[n][0]}" for n in required.split()), "[options]"]
         ),
         description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=f"verbs:\n{others}\n\nexit status: 0 done, 1 failed, 2 wrong usage, 3 a difference was found",
+        epilog=f"verbs:\n{others}\n\n"
+        "exit status: 0 done, 1 failed, 2 wrong usage, 3 a difference was found",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,

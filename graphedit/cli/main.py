@@ -52,7 +52,10 @@ def main(words: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         message = str(error)
         if not isinstance(error, GraphEditError):
-            message = f"unexpected {type(error).__name__}: {message[:500]}. Please report it, with the output of --verbose"
+            message = (
+                f"unexpected {type(error).__name__}: {message[:500]}. Please report it, with the "
+                "output of --verbose"
+            )
         print(f"graphedit: error: {printable(message)}", file=sys.stderr)
         return _WRONG_USAGE if isinstance(error, UsageError) else _FAILED
     finally:
@@ -91,7 +94,7 @@ def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
     from graphedit.savedmodel.record import read_record
 
     record = read_record(files.checked(flags["saved_model_dir"]))
-    stem = variable_stem(record and record.store)
+    stem = variable_stem(record.store if record else None)
     names = {
         "redis_url": f"{stem}_URL",
         "redis_passwd": f"{stem}_PASSWORD",
@@ -140,7 +143,6 @@ def _native_stderr_muted() -> Iterator[None]:
     if sys.stderr is not sys.__stderr__:
         yield
         return
-    sys.stderr.flush()
     with (
         open(os.dup(2), "w", buffering=1, errors="backslashreplace") as ours,
         open(os.devnull, "w") as void,

@@ -110,26 +110,28 @@ def _conversion(report: ConvertReport) -> Lines:
     yield from _tables(report.tables, "moved", "kept")
     yield from verify(report.verification)
     if report.uploaded and not report.verification.rows:
-        yield "         A sample of each table's rows was read back. Pass --test_data_path to compare outputs."
+        yield "         Sample rows were read back. Pass --test_data_path to compare outputs."
     moved = sum(table.moves for table in report.tables)
     yield f"Tables:  {moved} moved, {len(report.tables) - moved} kept"
     yield f"Model:   {size(report.bytes_before)} -> {size(report.bytes_after)}"
     if report.uploaded:
         base = f", beside those of version {report.base_version}" if report.base_version else ""
-        yield f"Redis:   {counted(report.keys_written, 'key')} written to {report.redis_url}{base}; {_redis_memory(report)}"
+        keys = counted(report.keys_written, "key")
+        yield f"Redis:   {keys} written to {report.redis_url}{base}; {_redis_memory(report)}"
     else:
-        yield f"Redis:   nothing written. Run `graphedit upload`, which needs {_redis_memory(report)}"
+        yield f"Redis:   nothing written. `graphedit upload` needs {_redis_memory(report)}"
 
 
 def convert(report: ConvertReport) -> Lines:
     yield from _conversion(report)
     yield ""
     yield f"Version {report.version} is in {report.path}. To serve it:"
-    yield f"  in Python:           graphedit.load_op_library(); tf.saved_model.load({report.path!r})"
-    yield f"  TensorFlow Serving:  LD_PRELOAD={shlex.quote(report.op_library)} (see docs/serving.md)"
+    yield f"  in Python:   graphedit.load_op_library(); tf.saved_model.load({report.path!r})"
+    yield f"  TF Serving:  LD_PRELOAD={shlex.quote(report.op_library)} (see docs/serving.md)"
     needed = ["URL"] * bool(report.store) + ["PASSWORD"] * report.needs_password
     if needed:
-        yield f"  Set {' and '.join(f'{variable_stem(report.store)}_{name}' for name in needed)} there."
+        variables = (f"{variable_stem(report.store)}_{name}" for name in needed)
+        yield f"  Set {' and '.join(variables)} there."
 
 
 def demo(report: ConvertReport) -> Lines:
@@ -189,5 +191,6 @@ def drop(report: DropReport) -> Lines:
 
 
 def predict(report: PredictReport) -> Lines:
-    yield f"Wrote {counted(report.rows, 'row')} to {report.output}, in batches of {report.batch_size}."
+    rows = counted(report.rows, "row")
+    yield f"Wrote {rows} to {report.output}, in batches of {report.batch_size}."
     yield f"Added columns: {', '.join(report.columns)}"

@@ -1,4 +1,4 @@
-"""Folds the nodes around a draft lookup into it, where they are exactly a pattern that the op does."""
+"""Folds the nodes around a draft lookup into it, where they match a pattern exactly."""
 
 from __future__ import annotations
 

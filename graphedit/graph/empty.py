@@ -113,7 +113,7 @@ class Emptier:
             build.prune(body, [ref.node for ref in lists])
 
     def adapt_storage(self, body: Body, use: Use) -> bool:
-        """Makes a node that saves, restores or initialises an emptied source work. False for others."""
+        """Adapts a node that saves, restores or initialises an emptied source. False for others."""
         node, source = body.nodes[use.node.name], use.carrier.source
         if use.kind not in (Kind.ASSIGN, Kind.SAVE):
             return False

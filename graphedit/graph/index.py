@@ -46,7 +46,7 @@ class Node:
 
     def attr(self, name: str) -> AttrValue:
         """Zero where the attribute is absent. Indexing the proto's map would insert it."""
-        return self.proto.attr[name] if name in self.proto.attr else _NO_ATTR
+        return self.proto.attr.get(name, _NO_ATTR)
 
     def edit(self) -> NodeDef:
         """A private copy of the proto, to change."""

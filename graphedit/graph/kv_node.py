@@ -84,7 +84,9 @@ def add_lookup_node(body: Body, group: Sequence[Node], target: Target, in_frame:
     anchor = [group[0].inputs[0].node] if in_frame else []
     constants: dict[object, Ref] = {}
 
-    layouts, extras, extra_dtypes = [], [], []
+    layouts: list[Ref] = []
+    extras: list[Ref] = []
+    extra_dtypes: list[tf.DType] = []
     for draft, lookup, placement in zip(group, lookups, placements, strict=True):
         layout = (0, lookup.pooled_rank, *lookup.table.row_shape), lookup.dtype
         if layout not in constants:

@@ -56,4 +56,5 @@ def group_names(groups: Sequence[Group], names: dict[Source, str]) -> list[str]:
 def _common(names: list[str]) -> str:
     if len(set(names)) == 1:
         return names[0]
-    return re.sub(r"([/_]part)?[/_.-]*$", "", os.path.commonprefix(names), count=1) or names[0]
+    start = os.path.commonprefix(names)  # noqa: RUF071  These are no paths.
+    return re.sub(r"([/_]part)?[/_.-]*$", "", start, count=1) or names[0]

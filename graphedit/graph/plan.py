@@ -60,7 +60,8 @@ def make_plan(
     """Without a checkpoint, shapes come from the graph, and the tables cannot be uploaded."""
     if not signatures.served_names(meta):
         raise GraphEditError(
-            "the model has no signature, so nothing says how its tables are used. Export it with one"
+            "the model has no signature, so nothing says how its tables are used. Export it with "
+            "one"
         )
     tensors = checkpoint.tensors if checkpoint else {}
     object_keys = checkpoint.object_keys() if checkpoint else {}

@@ -24,8 +24,9 @@ def type_attr(node: Node, name: str, default: tf.DType = tf.int32) -> tf.DType:
 
 
 def _inherited_controls(body: Body, use: Use) -> list[str]:
-    """What made the table reach this node: control inputs, and any loop or branch that it entered."""
-    controls, ref = [], use.node.inputs[0]
+    """What made the table reach this node: control inputs, and any loop or branch on the way."""
+    controls: list[str] = []
+    ref = use.node.inputs[0]
     while (node := use.frame.body.nodes[ref.node]).op in (*ALIASES, "Const"):
         if node.op in SWITCHES | ENTERS:
             carrier = use.frame.carrier(ref)

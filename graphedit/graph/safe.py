@@ -93,7 +93,7 @@ def _retained(match: Match, ref: Ref) -> tuple[Ref, Ref]:
 
 
 def _pruned(match: Match, fill: Node) -> tuple[Node, Ref, list[Ref]]:
-    """Goes back to the SparseReshape: gives it, the values before pruning, and the masks in order."""
+    """Gives the SparseReshape, the values before pruning, and the masks in order."""
     indices, values, shape, _ = fill.inputs
     masks: list[Ref] = []
     while match.op_of(indices) != "SparseReshape":

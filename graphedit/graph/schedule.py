@@ -41,7 +41,8 @@ def depths(
     body: Body, cost: Callable[[Node], int], fed: frozenset[Ref] = frozenset()
 ) -> dict[str, int]:
     """The costliest chain that ends with each node, counting a loop's body once."""
-    after, depth = _loop_ends(body), {}
+    after = _loop_ends(body)
+    depth: dict[str, int] = {}
     for node in body.in_order(after):
         earlier = [*(ref.node for ref in node.inputs if ref not in fed), *node.controls]
         earlier = [name for name in earlier if body.nodes[name].op not in BACK_EDGES]

@@ -115,7 +115,7 @@ def _edit(body: Body, frame: Frame, emptier: Emptier) -> None:
 
 
 def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> None:
-    """Only a function that no signature calls gets here, such as a regulariser or a training step."""
+    """Only a function that no signature calls gets here: a regulariser or a training step."""
     source = next(iter(refused.values()))
     name = table.name if (table := emptier.plan.emptied[source]) else source.name
     message = (
@@ -139,7 +139,7 @@ def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> No
 
 
 def _convert_hash_table_creators(model: Model, emptier: Emptier) -> None:
-    """Under tf.saved_model.load each hash table is made by a function, perhaps under another name."""
+    """Under tf.saved_model.load a function makes each hash table, perhaps under another name."""
     objects = model.meta.object_graph_def.nodes
     for number, source in emptier.plan.trace.objects.items():
         if source.kind == "hash" and source in emptier.plan.emptied:

@@ -25,7 +25,7 @@ def is_compiled(body: Body) -> bool:
 
 
 def lift_lookups(model: Model, body: Body, holders: Container[str]) -> bool:
-    """Turns `body` into its lookups and a call to a compiled rest. False if it only lost the flag."""
+    """Turns `body` into its lookups and a call to a compiled rest. False if it only lost XLA."""
     lookups = drafts(body)
     needed = body.ancestors(node.name for node in lookups)
     nested = any(name in holders for name in model.callees(body))

@@ -18,7 +18,10 @@ from graphedit.runtime.trial import Trial
 from graphedit.text import size
 
 # The parent's path, so that the child runs this very graphedit from whatever folder.
-_START = "import sys; sys.path[:] = sys.argv[2:]; from graphedit.runtime.child import main; main(sys.argv[1])"
+_START = """import sys
+sys.path[:] = sys.argv[2:]
+from graphedit.runtime.child import main
+main(sys.argv[1])"""
 _TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
 
 
@@ -80,6 +83,7 @@ def available_memory() -> int:
 def require_memory_for(model_bytes: int) -> None:
     if model_bytes + _TENSORFLOW_BYTES > (free := available_memory()):
         raise GraphEditError(
-            f"comparing with the original means loading its {size(model_bytes)}, and this machine has "
-            f"{size(free)} of memory to spare. Pass --smoke_only to run the converted model alone"
+            f"comparing with the original means loading its {size(model_bytes)}, and this machine "
+            f"has {size(free)} of memory to spare. Pass --smoke_only to run the converted model "
+            "alone"
         )

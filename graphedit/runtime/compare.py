@@ -15,7 +15,7 @@ from graphedit.reports import OutputReport
 from graphedit.runtime.session import rows_of
 
 _ROUNDING_ATOL, _ROUNDING_RTOL = 1e-6, 1e-5
-# Used as both atol and rtol: about ten times the format's own rounding, as errors add up in a model.
+# Both atol and rtol: about ten times the format's own rounding, as errors add up in a model.
 _STORED_FORMAT_TOLERANCES = {"float16": 0.005, "bfloat16": 0.04, "int8": 0.04}
 # Changed rows can tip a class or a ranking, which no tolerance on values describes.
 _STORED_FORMAT_SHARE = 0.05

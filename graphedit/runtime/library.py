@@ -24,7 +24,7 @@ def op_library_path() -> str:
 
 
 def load_op_library(path: str | os.PathLike[str] | None = None) -> None:
-    """Registers the op with TensorFlow. Call it before loading a converted model; once is enough."""
+    """Registers the op with TensorFlow. Call it once, before loading a converted model."""
     import tensorflow  # noqa: F401  The op looks for TensorFlow's functions in the process.
 
     if _loaded:
@@ -75,5 +75,6 @@ def _load_custom_ops(path: str) -> None:
         tf.load_op_library(path)
     except tf.errors.OpError as error:
         raise GraphEditError(
-            f"cannot load --op_library {path}: {error.message}. Pass one built for TensorFlow {tf.__version__}"
+            f"cannot load --op_library {path}: {error.message}. Pass one built for TensorFlow "
+            f"{tf.__version__}"
         ) from error

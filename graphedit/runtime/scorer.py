@@ -1,4 +1,4 @@
-"""Runs a signature, or just its lookups, over batches of rows and gives a column for each result."""
+"""Runs a signature, or just its lookups, over rows and gives a column for each result."""
 
 from __future__ import annotations
 
@@ -95,7 +95,8 @@ class Scorer:
                 if request.batch is not None and result.shape[:1] != (request.batch,):
                     raise GraphEditError(
                         f"{name!r} has shape {list(result.shape)} for the {request.batch} rows of "
-                        f"{rows_of(request)}, so it is no column. Choose a --signature with a result for each row"
+                        f"{rows_of(request)}, so it is no column. Choose a --signature with a "
+                        "result for each row"
                     )
                 rows = result[np.newaxis] if request.batch is None else result[: len(positions)]
                 pieces[name].append(
@@ -127,7 +128,8 @@ class Scorer:
         ]
         if not per_row:
             raise GraphEditError(
-                f"signature {request.signature!r} gives no result for each row. Choose another --signature"
+                f"signature {request.signature!r} gives no result for each row. Choose another "
+                "--signature"
             )
         if others := [name for name in self.tensors if name not in per_row]:
             self._notices.add(f"left out, for giving no result for each row: {listed(others)}")

@@ -1,4 +1,4 @@
-"""Runs the original and the converted model and judges them. child.py gives this its own process."""
+"""Runs both models and judges them. child.py gives this its own process."""
 
 from __future__ import annotations
 
@@ -137,7 +137,8 @@ class Trial:
                 if key in again and not again[key].passed:
                     comparison.report.verdict = "not repeatable"
                     report.warnings.append(
-                        f"the original does not repeat {key[1]!r} of {key[0]}, so it was not compared"
+                        f"the original does not repeat {key[1]!r} of {key[0]}, so it was not "
+                        "compared"
                     )
                 else:
                     comparison.report.verdict = "differs"
@@ -158,7 +159,8 @@ def _verdict(report: VerifyReport) -> tuple[bool, str]:
     if not report.compared:
         return (
             True,
-            f"the converted model runs on {rows}; it was not compared with the original (--smoke_only)",
+            f"the converted model runs on {rows}; it was not compared with the original "
+            "(--smoke_only)",
         )
     if not (
         same := [output for output in report.outputs if output.verdict == "same" and output.values]

@@ -43,8 +43,8 @@ def stratified(
         sizes.update(labels)
         if len(sizes) > _MOST_GROUPS:
             raise GraphEditError(
-                f"--stratify_by {','.join(by)} makes more than {_MOST_GROUPS:,} groups. Choose columns "
-                "with fewer distinct values"
+                f"--stratify_by {','.join(by)} makes more than {_MOST_GROUPS:,} groups. Choose "
+                "columns with fewer distinct values"
             )
         for position, label in enumerate(labels):
             heap, lot = kept[label], draw()
@@ -83,7 +83,8 @@ def _labels(batch: Batch, by: Sequence[str]) -> list[str]:
     for name in by:
         if (column := batch.find(name)) is None:
             raise GraphEditError(
-                f"{batch.origin} has no column {name!r} to stratify by. Choose from {listed(batch.columns, 50)}"
+                f"{batch.origin} has no column {name!r} to stratify by. Choose from "
+                f"{listed(batch.columns, 50)}"
             )
         columns.append([f"{name}={_label(value)}" for value in values_of(batch.columns[column])])
     return [", ".join(parts) for parts in zip(*columns, strict=True)]

@@ -73,7 +73,8 @@ def read_delimited(
             if len(row) != len(names) and (len(row) < len(names) or any(row[len(names) :])):
                 raise GraphEditError(
                     f"{place} has {len(row)} fields, and the header has {len(names)}. Put quotes "
-                    f"around a value that holds {found.delimiter!r}, or remove a line that is no row"
+                    f"around a value that holds {found.delimiter!r}, or remove a line that is no "
+                    "row"
                 )
             rows.append(row[: len(names)])
             places.append(place)

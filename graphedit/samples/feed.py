@@ -36,11 +36,14 @@ class CannotFeedError(GraphEditError):
 
 def wanted_columns(specs: Iterable[SignatureSpec], input_map: Mapping[str, str]) -> Wanted:
     """Also checks that `input_map` names only what the model takes."""
-    fields = [(f.name, f.dtype) for spec in specs for f in (*spec.inputs, *spec.features)]
+    fields = []
+    for spec in specs:
+        fields += [(given.name, given.dtype) for given in spec.inputs]
+        fields += [(feature.name, feature.dtype) for feature in spec.features]
     if unknown := input_map.keys() - dict(fields):
         raise GraphEditError(
-            f"--input_map names {listed(sorted(unknown))}, and the model takes {listed(dict(fields))}. "
-            "Write it as INPUT=COLUMN"
+            f"--input_map names {listed(sorted(unknown))}, and the model takes "
+            f"{listed(dict(fields))}. Write it as INPUT=COLUMN"
         )
     return Wanted(
         {input_map.get(name, name) for name, _ in fields}, all(d == "string" for _, d in fields)
@@ -122,15 +125,16 @@ class Feeder:
             raise self._missing(batch, missing)
         if absent:
             self._notify(
-                f"{batch.origin} has no column for {listed(f.name for f in absent)}: the model's defaults apply"
+                f"{batch.origin} has no column for {listed(f.name for f in absent)}: the model's "
+                "defaults apply"
             )
         return build_examples(batch, columns)
 
     def _missing(self, batch: Batch, names: list[str]) -> CannotFeedError:
         return CannotFeedError(
-            f"{batch.origin} has no column for {listed(self._input_map.get(n, n) for n in names)}, which signature "
-            f"{self.spec.name!r} takes. It has {listed(batch.columns, 50)}. Add a header that names "
-            "the inputs, or pass --input_map INPUT=COLUMN"
+            f"{batch.origin} has no column for {listed(self._input_map.get(n, n) for n in names)}, "
+            f"which signature {self.spec.name!r} takes. It has {listed(batch.columns, 50)}. Add a "
+            "header that names the inputs, or pass --input_map INPUT=COLUMN"
         )
 
 
@@ -159,7 +163,7 @@ def _shaped(value: Any, dtype: np.dtype[Any], shape: tuple[int | None, ...] | No
         row = np.array(value, dtype)
     except ValueError:
         raise uneven from None
-    if dtype == object and any(isinstance(item, list) for item in row.flat):
+    if dtype.hasobject and any(isinstance(item, list) for item in row.flat):
         raise uneven
     if shape is None or (
         row.ndim == len(shape)

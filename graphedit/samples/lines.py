@@ -53,7 +53,8 @@ def read_json_lines(lines: Iterable[str], path: str) -> Iterator[Batch]:
             ) from error
         if not isinstance(row, dict):
             raise GraphEditError(
-                f"{place} is not a JSON object. Write one object on each line, with no list around them"
+                f"{place} is not a JSON object. Write one object on each line, with no list around "
+                "them"
             )
         for name in (name for name in row if name not in names):
             first = known.setdefault(normal(name), name)

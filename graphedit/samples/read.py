@@ -70,7 +70,7 @@ def _opened(path: str) -> Iterator[tuple[IO[bytes], bool]]:
         with files.reading(path), files.open_file(path, "rb") as file:
             compressed = file.read(2) == b"\x1f\x8b"
             file.seek(0)
-            yield cast(IO[bytes], gzip.open(file)) if compressed else file, compressed
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if compressed else file, compressed
     except (EOFError, zlib.error, pa.ArrowInvalid) as error:
         raise GraphEditError(
             f"{path} is cut short or damaged: {error}. Copy the file again"

@@ -44,7 +44,8 @@ def make_sample(
     skipped = {name: "--signature names another" for name in specs if specs[name] not in chosen}
     data = options.test_data_path
     if data is None and not options.synthetic:
-        if not files.gfile.exists(data := files.join(model, WARMUP_FILE)):
+        data = files.join(model, WARMUP_FILE)
+        if not files.gfile.exists(data):
             return None
     if options.synthetic:
         sample = Sample("synthetic rows", [], options.test_rows, skipped, {})

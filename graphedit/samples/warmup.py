@@ -26,7 +26,8 @@ _CLASSIFY, _REGRESS, _MULTI_INFERENCE, _PREDICT = 2, 3, 4, 6
 
 def _fields(*messages: bytes) -> defaultdict[int, list[bytes]]:
     found = defaultdict(list)
-    for field in UnknownFieldSet(Empty.FromString(b"".join(messages))):  # type: ignore[attr-defined]
+    message = Empty.FromString(b"".join(messages))
+    for field in UnknownFieldSet(message):  # type: ignore[attr-defined]
         found[field.field_number].append(field.data)
     return found
 
@@ -77,8 +78,8 @@ def _requests(
             feeds = _tensors(request[2]) if kind == _PREDICT else {"inputs": _examples(request[2])}
             if sorted(feeds) != (wanted := [spec.name for spec in specs[name].inputs]):
                 raise GraphEditError(
-                    f"{place} has inputs {listed(feeds)}, and signature {name!r} takes {listed(wanted)}. "
-                    "Write the requests again"
+                    f"{place} has inputs {listed(feeds)}, and signature {name!r} takes "
+                    f"{listed(wanted)}. Write the requests again"
                 )
             sizes = {len(value) if value.ndim else None for value in feeds.values()}
             batch = sizes.pop() if len(sizes) == 1 else None
@@ -94,7 +95,7 @@ def _tensors(entries: list[bytes]) -> Arrays:
     }
 
 
-def _examples(given: list[bytes]) -> np.ndarray:  # type: ignore[type-arg]
+def _examples(given: list[bytes]) -> np.ndarray:
     lists = _fields(*given)
     chosen = _fields(*lists[1], *lists[2])
     # Joined messages merge, which puts the shared context into each example.

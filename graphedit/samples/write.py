@@ -52,8 +52,8 @@ def _aligned(batches: Iterable[Columns]) -> Iterator[Columns]:
         }
         if late := renamed.keys() - set(names):
             raise GraphEditError(
-                f"the columns {listed(sorted(late))} appear only later in the input, and this format "
-                "needs them from the start. Write .jsonl instead"
+                f"the columns {listed(sorted(late))} appear only later in the input, and this "
+                "format needs them from the start. Write .jsonl instead"
             )
         count = len(next(iter(batch.values())))
         yield {name: renamed.get(name, [None] * count) for name in names}
@@ -119,7 +119,8 @@ def arrow_tables(batches: Iterable[Columns]) -> Iterator[pa.Table]:
                 arrays[name] = array.cast(schema.field(name).type) if schema else array
             except (pa.ArrowException, OverflowError) as error:
                 raise GraphEditError(
-                    f"the values of column {name!r} have no single type ({error}). Write .jsonl or .csv instead"
+                    f"the values of column {name!r} have no single type ({error}). Write .jsonl or "
+                    ".csv instead"
                 ) from error
         yield (table := pa.table(arrays))
         schema = table.schema

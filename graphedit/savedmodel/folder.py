@@ -120,7 +120,7 @@ def _what_it_is(path: str) -> str:
         name for name in names if gfile.isdir(join(path, name)) and has_graph(join(path, name))
     ]:
         newest = max(models, key=lambda name: (name.isdigit(), len(name), name))
-        return f"is the parent folder of several exports. Pass one version, such as {join(path, newest)}"
+        return f"is a parent folder of versions. Pass one, such as {join(path, newest)}"
     if any(name.endswith(".index") for name in names):
         return f"holds a checkpoint, which has weights but no graph. {export}"
     return f"has no {GRAPH_FILE}. Pass a SavedModel's folder, or copy the whole of it again"

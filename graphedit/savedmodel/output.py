@@ -40,9 +40,9 @@ class Output:
                 gfile.isdir(self.path) and not gfile.listdir(self.path)
             ):
                 return False
-            if gfile.isdir(self.path) and read_record(self.path) == record:
-                if has_graph(self.path) or not self._local:
-                    return has_graph(self.path)  # An object store may hold half of an earlier try.
+            ours = gfile.isdir(self.path) and read_record(self.path) == record
+            if ours and (has_graph(self.path) or not self._local):
+                return has_graph(self.path)  # An object store may hold half of an earlier try.
         raise GraphEditError(
             f"{self.path} exists with other content, and a version never changes. Choose another "
             "--model_version or --output_dir"
@@ -91,7 +91,7 @@ class Output:
         if self.holds(record):
             return  # Another run with the same content was quicker.
         if not self._local:
-            # No atomic rename here. The record marks the folder as ours; the graph makes it a model.
+            # No atomic rename. The record marks the folder as ours; the graph makes it a model.
             for name in sorted(
                 files.walk(staged), key=lambda n: (n != RECORD_FILE, n == GRAPH_FILE)
             ):

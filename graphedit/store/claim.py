@@ -45,8 +45,9 @@ class Claim:
                 # A row may also be that of a run which has claimed the version meanwhile.
                 if foreign and not read_manifest(client, keys.stem):
                     raise GraphEditError(
-                        f"{client.name} already holds keys of version {keys.version} that graphedit "
-                        f"did not write, such as {foreign}. They are never overwritten. {_ELSEWHERE}"
+                        f"{client.name} already holds keys of version {keys.version} that "
+                        f"graphedit did not write, such as {foreign}. They are never overwritten. "
+                        f"{_ELSEWHERE}"
                     )
                 client.call("SET", keys.manifest_key, wanted.to_bytes(), "NX")
             elif joined := update(client, found, self._join):
@@ -62,7 +63,8 @@ class Claim:
                 "" if found.state == PUBLISHED else f". If that upload was abandoned, run {drop}"
             )
             raise GraphEditError(
-                f"{where} holds other content, and a version never changes. {_ELSEWHERE}{unfinished}"
+                f"{where} holds other content, and a version never changes. "
+                f"{_ELSEWHERE}{unfinished}"
             )
         if found.state == DROPPING:
             raise GraphEditError(
@@ -79,8 +81,8 @@ class Claim:
         result = update(self.client, self.manifest, unless_dropping)
         if result is None or result.state == DROPPING:
             raise GraphEditError(
-                f"version {self.manifest.version} was dropped from {self.client.name}, or its manifest "
-                "evicted, while this run was at work. Run the command again"
+                f"version {self.manifest.version} was dropped from {self.client.name}, or its "
+                "manifest evicted, while this run was at work. Run the command again"
             )
         self.manifest = result
 

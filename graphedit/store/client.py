@@ -139,7 +139,7 @@ class Client:
     def _on_rows(
         self, many: bytes, one: bytes, prefix: str, ids: Ids, rows: Bytes | None = None
     ) -> Iterator[tuple[Ids, list[Any]]]:
-        """Yields positions in `ids` with their replies: one a key on a cluster, else one a command."""
+        """Positions in `ids` with their replies: one a key on a cluster, else one a command."""
         run, name = (self._on_cluster, one) if self.servers.clustered else (self._on_server, many)
         for positions, digits in decimal_ids(ids):
             chosen = rows if rows is None or len(positions) == len(ids) else rows[positions]
@@ -180,7 +180,8 @@ class Client:
                 redirects = self._exchange([r for r in routes if len(r[1])], send, results)
                 if not redirects:
                     return list(results)
-                asks, moved = defaultdict(list), []
+                asks = defaultdict(list)
+                moved: list[int] = []
                 for (sender, reply), which in redirects.items():
                     if reply.startswith("MOVED ") and moved:
                         moved += which  # One look at the slot map serves them all.
@@ -199,7 +200,7 @@ class Client:
         send: Callable[[Link, Ids, bool], None],
         results: Any,
     ) -> dict[tuple[Endpoint, str], list[int]]:
-        """Sends to every node before reading from any. Returns the positions that were redirected."""
+        """Sends to every node before reading from any. Returns the redirected positions."""
         redirects = defaultdict(list)
         with contextlib.ExitStack() as stack:
             links = [stack.enter_context(self.servers.link(route[0])) for route in routes]

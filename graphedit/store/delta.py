@@ -23,8 +23,8 @@ def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -
     if base is None or (digest and base.digest != digest):
         why = "is not in" if base is None else "holds other content in"
         raise GraphEditError(
-            f"the base version {keys.stem} {why} {client.name}. Upload it first; `graphedit versions` "
-            "lists what is there"
+            f"the base version {keys.stem} {why} {client.name}. Upload it first; `graphedit "
+            "versions` lists what is there"
         )
     if base.state != PUBLISHED or client.call("GET", keys.digest_key) != base.digest.encode():
         state = "incomplete" if base.state == PUBLISHED else base.state
@@ -43,7 +43,7 @@ def root_base(client: Client, keys: VersionKeys) -> Manifest:
 
 
 def counterpart(table: Table, base: Manifest) -> StoredTable | None:
-    """The base's table of that name, if its rows are laid out alike. Ids can shift between exports."""
+    """The base's table of that name, if its rows are laid out alike. Table ids can shift."""
     layout = table.name, table.dtype, table.stored_format, list(table.row_shape)
     return next(
         (t for t in base.tables if (t.name, t.dtype, t.stored_format, t.shape[1:]) == layout), None

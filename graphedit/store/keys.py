@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class VersionKeys:
     def __post_init__(self) -> None:
         if not is_version(self.version):
             raise UsageError(
-                f"{self.version!r} cannot be a version. Pass --model_version with up to 200 letters, "
-                "digits, '.', '_' or '-', not starting with '.'"
+                f"{self.version!r} cannot be a version. Pass --model_version with up to 200 "
+                "letters, digits, '.', '_' or '-', not starting with '.'"
             )
         if not self.key_prefix.isprintable() or len(self.key_prefix) > _LONGEST_PREFIX:
             raise UsageError(f"--key_prefix takes up to {_LONGEST_PREFIX} printable characters")
@@ -72,14 +73,14 @@ def manifest_key(stem: str) -> str:
 
 
 def decimal_ids(ids: Ids) -> Iterator[tuple[Ids, Bytes]]:
-    """The ids as decimal text, in groups of one length: their positions, and a row of characters each."""
+    """The ids as decimal text, grouped by length: positions, and a row of characters each."""
     negative = ids < 0
     magnitudes = np.where(negative, -ids, ids).view(np.uint64)
     lengths = np.searchsorted(_POWERS_OF_TEN, magnitudes, side="right") + 1 + negative
     for length in np.flatnonzero(np.bincount(lengths)):
         positions = np.flatnonzero(lengths == length)
         # Dividing is several times faster in 32 bits.
-        left = magnitudes[positions].astype(np.uint32 if length < 10 else np.uint64)
+        left: Any = magnitudes[positions].astype(np.uint32 if length < 10 else np.uint64)
         text = np.empty((length, len(positions)), np.uint8)
         for column in range(length - 1, -1, -1):
             rest = left // 10

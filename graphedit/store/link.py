@@ -23,7 +23,7 @@ class LinkError(GraphEditError):
 
 
 def pack(commands: Iterable[Command]) -> bytes:
-    return b"".join(map(hiredis.pack_command, commands))
+    return b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
 
 
 def describe(endpoint: Endpoint) -> str:
@@ -45,7 +45,8 @@ class Link:
                 else "Check"
             )
             raise LinkError(
-                f"cannot reach {self.name}: {str(error).rstrip('.')}. {hint} that it runs at --redis_url"
+                f"cannot reach {self.name}: {str(error).rstrip('.')}. {hint} that it runs at "
+                "--redis_url"
             ) from error
         self._socket = self._connection._sock
 
@@ -99,7 +100,7 @@ def _connection(address: Address, endpoint: Endpoint, seconds: float) -> Any:
     }
     host, port = endpoint
     if not port:
-        return redis.UnixDomainSocketConnection(path=host, **options)
+        return redis.UnixDomainSocketConnection(path=host, **options)  # type: ignore[abstract]
     if not address.tls:
         return redis.Connection(host=host, port=port, **options)
     verify = address.setting("TLS_VERIFY") != "0"

@@ -103,7 +103,7 @@ def all_manifests(client: Client) -> list[Manifest]:
 def update(
     client: Client, claimed: Manifest, change: Callable[[Manifest], Manifest | None]
 ) -> Manifest | None:
-    """Applies `change` atomically, where None deletes. Returns the result, or None if the claim is gone."""
+    """Applies `change` atomically (None deletes). Gives the result; None if the claim is gone."""
     key = claimed.keys.manifest_key
     while (stored := client.call("GET", key)) is not None:
         current = _parse(client, key, stored)

@@ -60,8 +60,9 @@ def require_room(client: Client, infos: list[dict[str, str]], needed: int) -> No
     newer = "valkey_version" in infos[0] or infos[0].get("redis_version", "") >= "8"
     if needed * (_NEWER_SERVERS_NEED_AT_LEAST if newer else 1) > free:
         raise GraphEditError(
-            f"{client.name} has {size(max(free, 0))} left under its maxmemory, and the rows need about "
-            f"{size(needed)}. Drop old versions, use --store_as or --base_version, or raise the limit"
+            f"{client.name} has {size(max(free, 0))} left under its maxmemory, and the rows need "
+            f"about {size(needed)}. Drop old versions, use --store_as or --base_version, or raise "
+            "the limit"
         )
 
 

@@ -1,4 +1,4 @@
-"""Deletes one version's keys: the digest first, so that serving stops cleanly, and the claim last."""
+"""Deletes a version: the digest first, so that serving stops cleanly, and the claim last."""
 
 from __future__ import annotations
 

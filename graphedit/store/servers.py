@@ -49,7 +49,7 @@ class Servers:
 
     @contextlib.contextmanager
     def link(self, endpoint: Endpoint) -> Iterator[Link]:
-        """After any error the connection is closed: a late reply must not answer a later command."""
+        """Any error closes the connection: a late reply must not answer a later command."""
         try:
             link = self._idle[endpoint].pop()
         except IndexError:
@@ -63,7 +63,7 @@ class Servers:
 
     def owner(self, slot: int) -> Endpoint:
         primaries, owners = self.layout
-        return primaries[owners[slot]]
+        return primaries[int(owners[slot])]
 
     def patiently(self, attempt: Callable[[], T]) -> T:
         """Repeats `attempt`, which must be safe to repeat, while a server is away."""

@@ -86,7 +86,8 @@ class Upload:
             written = write_rows(self.client, batches, self.claim.confirm, self.mb_per_second)
         if complete and written:
             self.notify(
-                f"{written:,} rows of this version were missing or damaged in Redis, and are restored"
+                f"{written:,} rows of this version were missing or damaged in Redis, and are "
+                "restored"
             )
         evicted = memory.evictions(infos)
         if (
@@ -176,7 +177,7 @@ class Upload:
         return (chunk.take(self._is_own(table, chunk)) for chunk in chunks)
 
     def _read_through(self) -> None:
-        """A checksum fails only at a tensor's end: too late, if good rows were being overwritten."""
+        """A checksum fails only at a tensor's end: too late, if it overwrote good rows."""
         for table in self.tables:
             for _ in self.reader.chunks(table):
                 pass
@@ -244,7 +245,8 @@ class Upload:
             if (wrong := delta.differences(self.client, self._prefix(table), chunk)[1]).any():
                 raise GraphEditError(
                     f"{self.client.name} does not give back what was written to "
-                    f"{self._prefix(table)}{chunk.ids[wrong][0]}. Check for other writers, and any proxy"
+                    f"{self._prefix(table)}{chunk.ids[wrong][0]}. Check for other writers, and any "
+                    "proxy"
                 )
 
     def _require_every_row(self) -> None:
@@ -253,6 +255,7 @@ class Upload:
             found = sum(self.client.count_rows(self._prefix(table), chunk.ids) for chunk in chunks)
             if lost := self.own_rows(table) - found:
                 raise GraphEditError(
-                    f"{self.client.name} has evicted or lost {lost:,} rows of table {table.name!r} during "
-                    "the upload. Give it more memory, set maxmemory-policy to noeviction, and run this again"
+                    f"{self.client.name} has evicted or lost {lost:,} rows of table {table.name!r} "
+                    "during the upload. Give it more memory, set maxmemory-policy to noeviction, "
+                    "and run this again"
                 )

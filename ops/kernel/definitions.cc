@@ -67,8 +67,8 @@ TF_OpDefinitionBuilder* Define(const char* name, std::initializer_list<const cha
     tf::OpDefinitionBuilderAddAttr(op, shared);
   }
   for (const char* attribute : attributes) tf::OpDefinitionBuilderAddAttr(op, attribute);
-  tf::OpDefinitionBuilderSetIsStateful(op,
-                                       true);  // Or constant ids would be looked up once, at load.
+  // Or constant ids would be looked up once, at load.
+  tf::OpDefinitionBuilderSetIsStateful(op, true);
   return op;
 }
 
