@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from graphedit.errors import GraphEditError
 from graphedit.progress import log
@@ -26,26 +27,48 @@ def free_port() -> int:
                 return int(port)
 
 
+class RedisServer:
+    """Runs for the length of a `with` block, on loopback, in a temporary folder."""
+
+    def __init__(self, *options: str, port: int | None = None, config: str = "") -> None:
+        self.port = port or free_port()
+        self.url = f"127.0.0.1:{self.port}"
+        self._options, self._config = options, config
+
+    def __enter__(self) -> RedisServer:
+        self._folder = tempfile.TemporaryDirectory()
+        Path(self._folder.name, "redis.conf").write_text(self._config)
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._folder.cleanup()
+
+    def start(self) -> None:
+        command = ["redis-server", "redis.conf", "--bind", "127.0.0.1", "--port", str(self.port)]
+        self.process = subprocess.Popen(
+            [*command, *self._options], cwd=self._folder.name, stdout=subprocess.DEVNULL
+        )
+        deadline = time.monotonic() + _START_SECONDS
+        while not _listens(self.port):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise GraphEditError(
+                    f"redis-server did not start on port {self.port}. Try running it by hand"
+                )
+            time.sleep(0.01)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
 @contextlib.contextmanager
 def redis_server(*options: str) -> Iterator[str]:
-    """Yields host:port. The server keeps nothing on disk, and ends with the block."""
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        with subprocess.Popen(
-            [*command, "--dir", folder, *options], stdout=subprocess.DEVNULL
-        ) as server:
-            try:
-                deadline = time.monotonic() + _START_SECONDS
-                while not _listens(port):
-                    if server.poll() is not None or time.monotonic() > deadline:
-                        raise GraphEditError(
-                            f"redis-server did not start on port {port}. Try running it by hand"
-                        )
-                    time.sleep(0.02)
-                yield f"127.0.0.1:{port}"
-            finally:
-                server.kill()
+    """Yields host:port."""
+    with RedisServer("--save", "", *options) as server:
+        yield server.url
 
 
 def _listens(port: int) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 
 import tensorflow as tf
+from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from graphedit.graph import build
@@ -21,7 +22,7 @@ from graphedit.graph.flow import (
     Source,
     Use,
 )
-from graphedit.graph.index import ARG, Body, Node
+from graphedit.graph.index import ARG, Body, Node, Ref
 from graphedit.graph.plan import Plan
 from graphedit.graph.trace import checkpoint_entries
 from graphedit.tables import CheckpointEdit, Shape
@@ -90,10 +91,11 @@ class Emptier:
                 )
             elif node.op in HASH_TABLE_OPS:
                 to_keys_variable(body, node)
-            elif node.op == ARG and source.kind == "hash":
-                body.header.signature.input_arg[body.args.index(node.name)].ClearField(
-                    "handle_data"
-                )
+            elif node.op == ARG and value.handle:
+                _forget_handle(body.header.signature.input_arg[body.args.index(node.name)], source)
+        for position, result in enumerate(frame.results):
+            if isinstance(result, Carrier) and result.handle and self.holds_emptied(result):
+                _forget_handle(body.header.signature.output_arg[position], result.source)
         for node in body.find("SaveV2", "RestoreV2"):
             self._edit_entries(body, node)
 
@@ -151,6 +153,14 @@ def _forget_shape(node: Node, output: int) -> None:
             )
 
 
+def _forget_handle(arg: OpDef.ArgDef, source: Source) -> None:
+    """TensorFlow's optimiser gives up on a function whose handles disagree with their variables."""
+    if source.kind == "hash":
+        arg.ClearField("handle_data")
+    for data in arg.handle_data:
+        data.shape.CopyFrom(tf.TensorShape(None).as_proto())
+
+
 def to_keys_variable(body: Body, node: Node) -> None:
     build.replace(
         body,
@@ -172,10 +182,19 @@ def _adapt_hash_storage(body: Body, node: Node, source: Source) -> None:
             body, node, "AssignVariableOp", node.inputs[:2], node.controls, dtype=tf.int64
         )
         return
-    keys = build.add(
-        body, f"{node.name}/keys", "ReadVariableOp", node.inputs, node.controls, dtype=tf.int64
-    )
+    keys = _keys_so_far(body, node)
     values = build.add(
         body, f"{node.name}/values", "Const", **build.empty_attrs(_no_rows(source), source.dtype)
     )
     body.add(build.make(node.name, "IdentityN", [keys, values], T=[tf.int64, source.dtype]))
+
+
+def _keys_so_far(body: Body, export: Node) -> Ref:
+    """tf.saved_model.load exports a table before it restores it, when the variable is unset."""
+    stem, handle = f"{export.name}/keys", export.inputs[0]
+    is_set = build.add(body, stem, "VarIsInitializedOp", [handle], export.controls)
+    switch = build.add(body, stem, "Switch", [handle, is_set], T=tf.resource).node
+    unset = build.add(body, stem, "Identity", [Ref(switch, 0)], T=tf.resource).node
+    none = build.add(body, stem, "Const", (), [unset], **build.empty_attrs((0,), tf.int64))
+    keys = build.add(body, stem, "ReadVariableOp", [Ref(switch, 1)], dtype=tf.int64)
+    return build.add(body, stem, "Merge", [none, keys], T=tf.int64, N=2)

@@ -119,7 +119,7 @@ def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> No
     source = next(iter(refused.values()))
     name = table.name if (table := emptier.plan.emptied[source]) else source.name
     message = (
-        f"graphedit: this function needs all of {name!r}, which left the model when it was "
+        f"graphedit: this function needs all of table {name}, which left the model when it was "
         "converted. Call a signature, or use the original model"
     )
     never = build.add_constant(body, "graphedit/never", False, tf.bool)

@@ -17,7 +17,7 @@ from graphedit.graph.specialise import fresh_function_name
 from graphedit.graph.trace import function_names
 
 _FLAG = "_XlaMustCompile"
-_READS = ("ReadVariableOp", "ResourceGather")
+_READS = (ARG, "ReadVariableOp", "ResourceGather")  # Stateful, but they change nothing.
 
 
 def is_compiled(body: Body) -> bool:

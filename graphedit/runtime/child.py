@@ -25,15 +25,19 @@ main(sys.argv[1])"""
 _TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
 
 
-def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
-    """A password travels in `environment` only, never in a file or an argument."""
-    variables = {
+def child_variables(trial: Trial, environment: Mapping[str, str]) -> dict[str, str]:
+    return {
         **os.environ,
         "GRAPHEDIT_CACHE_MB": "0",
         "GRAPHEDIT_METRICS_FILE": "",
         "GRAPHEDIT_CHECK_ON_LOAD": str(int(trial.reaches_redis)),
         **environment,
     }
+
+
+def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
+    """A password travels in `environment` only, never in a file or an argument."""
+    variables = child_variables(trial, environment)
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         command = [sys.executable, "-c", _START, str(answer), *sys.path]

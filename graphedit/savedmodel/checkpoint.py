@@ -84,6 +84,8 @@ class Checkpoint:
             sized = dtype in _VARIABLE_WIDTH or piece.entry.size == count * dtype.size
             if not (inside and sized) or min(piece.entry.offset, piece.entry.size) < 0:
                 raise DamagedIndexError(f"the size of {key!r} does not fit its shape")
+            if piece.entry.dtype != entry.dtype:
+                raise DamagedIndexError(f"a slice of {key!r} has the wrong dtype")
         name = key.decode(errors="surrogateescape")
         self.pieces[name] = sorted(pieces, key=lambda piece: piece.extent)
         checksums = tuple(piece.entry.crc32c for piece in self.pieces[name])
@@ -115,7 +117,7 @@ class Checkpoint:
         if _OBJECT_GRAPH not in self.tensors:
             return {}
         try:
-            stored = tf.train.load_checkpoint(self.prefix).get_tensor(_OBJECT_GRAPH)
+            stored = tf.compat.v1.train.NewCheckpointReader(self.prefix).get_tensor(_OBJECT_GRAPH)
             objects = TrackableObjectGraph.FromString(stored).nodes
         except (tf.errors.OpError, DecodeError, RuntimeError, IndexError) as error:
             raise self._damaged(self.prefix, "its object graph cannot be read") from error

@@ -1,0 +1,83 @@
+import os
+import shutil
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import forks
+import pytest
+import redis
+import tensorflow as tf
+
+import graphedit
+from graphedit.cli.main import main
+from graphedit.local_redis import RedisServer
+
+tf.get_logger().setLevel("ERROR")
+graphedit.load_op_library()
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch):
+    """No variable of the caller's may point a test at a Redis that it did not start."""
+    before = dict(os.environ)
+    for name in [name for name in before if name.startswith("GRAPHEDIT_")]:
+        del os.environ[name]
+    os.environ["GRAPHEDIT_CACHE_MB"] = "0"
+    monkeypatch.setattr("graphedit.store.servers.PATIENCE_SECONDS", 1)
+    if not request.node.get_closest_marker("cold_start"):
+        for module in ("conversion", "verification"):
+            monkeypatch.setattr(f"graphedit.{module}.run_in_child", forks.run_trial)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def real_redis():
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+
+
+@pytest.fixture
+def server(real_redis):
+    with RedisServer("--save", "") as started:
+        yield started
+
+
+@pytest.fixture
+def store(server):
+    with redis.Redis("127.0.0.1", server.port) as client:
+        yield client
+
+
+@pytest.fixture
+def convert(server, tmp_path):
+    """Converts into the test's own folder and Redis."""
+
+    def run(model, url=None, **flags):
+        return graphedit.convert(model, tmp_path / "out", url or server.url, **flags)
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line, and gives its exit status, stdout and stderr."""
+
+    def run(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as exited:
+            status = exited.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def simple(tmp_path_factory):
+    """A model that gives the rows of models.USERS and models.ITEMS. Tests must not change it."""
+    import models
+
+    path = tmp_path_factory.mktemp("simple") / "1"
+    return models.lookups(path, users=models.USERS, items=models.ITEMS)

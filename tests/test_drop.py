@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import models
+import numpy as np
+import pytest
+from models import ITEMS, USERS, assert_serves
+from test_delta import changed
+from test_graphs import hash_table
+from test_publishing_faults import snapshot
+
+import graphedit
+
+
+def held(server):
+    return [v.key_prefix + v.version for v in graphedit.versions(server.url)]
+
+
+def test_versions_lists_and_drop_needs_yes(simple, convert, server, store, cli):
+    convert(simple, key_prefix="a:")
+    version, prefix, _, *rest = (
+        cli("versions", "--redis_url", server.url)[1].splitlines()[1].split()
+    )
+    assert [version, prefix, *rest] == ["1", "a:", "2", "350", "10.2", "KiB", "-", "published"]
+    words = "drop", "--redis_url", server.url, "--model_version", 1, "--key_prefix", "a:"
+    before = snapshot(store)
+    assert "Would drop 1 version" in cli(*words)[1] and snapshot(store) == before
+    assert "350 rows in all" in cli(*words, "--yes")[1] and not store.dbsize()
+    assert cli(*words, "--yes")[0] == 0
+    assert cli("drop", "--model_version", 1, "--yes")[0] == 2
+
+
+@pytest.mark.parametrize("prefix", ["", "[a]*"])
+def test_only_the_versions_own_keys_go(convert, server, store, tmp_path, prefix):
+    root = models.module(table=hash_table(dense=False))
+    root.table.insert(np.arange(50) - 25, ITEMS)
+    original = models.save(tmp_path / "in", root, lambda ids: root.table.lookup(ids))
+    convert(original, model_version="1_0", key_prefix=prefix)
+    store.mset({f"{prefix}1_cache": "x", "a1_0_0": "x", f"{prefix}11_0_0": "x"})
+    before = snapshot(store)
+    convert(original, model_version="1", key_prefix=prefix)
+    assert (
+        graphedit.drop(server.url, model_version=1, key_prefix=prefix, yes=True).keys_deleted == 50
+    )
+    assert snapshot(store) == before
+
+
+def test_keep_last_spares_what_is_needed(simple, convert, server, store, tmp_path):
+    second = models.lookups(tmp_path / "in", users=changed(USERS, 1), items=ITEMS)
+    convert(simple, model_version=9, key_prefix="other:")
+    for version in ("base", "old", "rolled_back"):
+        convert(simple, model_version=version)
+    newest = convert(second, model_version="delta", base_version="base").path
+    for version in ("running", "abandoned"):
+        graphedit.MetaGraphEditor(None, simple, server.url, model_version=version).upload()
+    manifest = json.loads(store.get("abandoned:manifest"))
+    store.set("abandoned:manifest", json.dumps({**manifest, "state": "uploading", "updated": 0}))
+    shutil.copytree(tmp_path / "out" / "rolled_back", tmp_path / "serving" / "77")
+
+    with pytest.raises(graphedit.GraphEditError, match="is the base of 'delta'"):
+        graphedit.drop(server.url, model_version="base", yes=True)
+    with pytest.raises(graphedit.GraphEditError, match="still in a --protect_dir folder"):
+        graphedit.drop(server.url, model_version="old", protect_dir=tmp_path / "out", yes=True)
+    graphedit.drop(server.url, keep_last=1, protect_dir=tmp_path / "serving", yes=True)
+    assert held(server) == ["other:9", "base", "rolled_back", "delta", "running"]
+    assert not store.keys("old*") and not store.keys("abandoned*")
+    assert_serves(newest, users=changed(USERS, 1), items=ITEMS)
+
+
+def test_a_mistyped_protected_folder_stops_the_drop(simple, convert, server, tmp_path):
+    convert(simple)
+    with pytest.raises(graphedit.GraphEditError, match="cannot read"):
+        graphedit.drop(server.url, keep_last=0, protect_dir=tmp_path / "typo", yes=True)
+    assert held(server) == ["1"]
+
+
+def test_a_full_redis_can_be_cleaned(simple, convert, server, store):
+    convert(simple)
+    store.config_set("maxmemory", 1)
+    assert graphedit.drop(server.url, model_version=1, yes=True).keys_deleted == 350
+    assert not store.dbsize()

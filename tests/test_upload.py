@@ -1,0 +1,52 @@
+"""Converting without Redis, and writing or checking the rows later."""
+
+import models
+import pytest
+from models import ITEMS, USERS, assert_serves
+from test_delta import changed
+from test_publishing_faults import snapshot
+
+import graphedit
+
+
+def test_convert_without_redis_then_upload(simple, convert, server):
+    server.stop()
+    report = convert(simple, skip_upload=True)
+    assert "unverified" in report.verification.verdict and not report.uploaded
+    server.start()
+    assert graphedit.upload(simple, report.path).keys_written == 350
+    assert_serves(report.path)
+
+
+def test_check_reports_and_upload_restores(simple, convert, store, cli):
+    words = "upload", "--saved_model_dir", simple, "--converted_dir", (path := convert(simple).path)
+    assert cli(*words, "--check")[0] == 0
+    store.delete("1_1_5", "1_1_6")
+    store.set("1_0_49", bytes(16))
+    before = snapshot(store)
+    status, out, _ = cli(*words, "--check")
+    assert status == 3 and snapshot(store) == before
+    assert [line.split() for line in out.splitlines()[1:3]] == [
+        ["items", "50", "0", "1", "1_0_49"],
+        ["users", "300", "2", "0", "1_1_5", "1_1_6"],
+    ]
+    assert "3 keys written" in cli(*words)[1]
+    assert_serves(path)
+
+
+def test_a_delta_is_restored_after_its_base_and_only_from_its_original(
+    simple, convert, store, tmp_path
+):
+    tables = {"users": changed(USERS, 4), "items": ITEMS}
+    second = models.lookups(tmp_path / "2", **tables)
+    base, delta = convert(simple).path, convert(second, base_version=1).path
+    store.flushall()
+    with pytest.raises(graphedit.GraphEditError, match="base version 1 is not in Redis"):
+        graphedit.upload(second, delta)
+    with pytest.raises(graphedit.GraphEditError, match="its tables hold other values"):
+        graphedit.upload(second, base)
+    assert not store.dbsize()
+    graphedit.upload(simple, base)
+    assert graphedit.upload(second, delta).keys_written == 1
+    assert graphedit.upload(second, delta, check=True).passed
+    assert_serves(delta, **tables)

@@ -1,0 +1,44 @@
+"""A throw-away Redis Cluster on loopback, for the benchmark and the tests."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+
+import redis
+
+from graphedit.local_redis import RedisServer
+
+
+def wait_until(holds: Callable[[], object], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} s")
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def cluster(*options: str, replicas: int = 0) -> Iterator[list[RedisServer]]:
+    """Three primaries, which come first, each with this many replicas."""
+    settings = ("--cluster-enabled", "yes", "--save", "", "--repl-diskless-sync-delay", "0")
+    with contextlib.ExitStack() as stack:
+        nodes = [
+            stack.enter_context(RedisServer(*settings, *options)) for _ in range(3 + 3 * replicas)
+        ]
+        create = ["redis-cli", "--cluster", "create", *(node.url for node in nodes)]
+        subprocess.run(
+            [*create, "--cluster-replicas", str(replicas), "--cluster-yes"],
+            check=True,
+            capture_output=True,
+        )
+        wait_until(lambda: all(map(_is_ready, nodes)))
+        yield nodes
+
+
+def _is_ready(node: RedisServer) -> bool:
+    with redis.Redis("127.0.0.1", node.port) as client:
+        replicating = client.info("replication").get("master_link_status", "up") == "up"
+        return replicating and client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"
