@@ -71,7 +71,7 @@ class Conversion:
                 f"version {version!r} is not a number, so TensorFlow Serving will skip its folder"
             )
         self.upload: Upload | None = None
-        self.keys_written = 0
+        self.keys_written = self.bytes_written = 0
         self._publishing_to: Output | None = None
 
     @functools.cached_property
@@ -206,6 +206,7 @@ class Conversion:
         ids = "".join(f"{table.name}\t{table.id}\n" for table in self.original.plan.tables).encode()
         with output.staging() as staged:
             self._write(staged, ids)
+            self.bytes_written = sum(files.size(files.join(staged, n)) for n in files.walk(staged))
             report = self._verify(
                 output.path
                 if output.holds(self.record) and files.is_local(output.path)

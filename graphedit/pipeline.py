@@ -121,7 +121,7 @@ def _report(conversion: Conversion, path: str, verification: VerifyReport) -> Co
         op_library=op_library_path(),
         tables=tables,
         bytes_before=original.folder.size() if original.folder else 0,
-        bytes_after=sum(files.size(files.join(path, name)) for name in files.walk(path)),
+        bytes_after=conversion.bytes_written,
         keys_written=conversion.keys_written,
         redis_bytes=upload.expected_memory()
         if upload

@@ -10,7 +10,7 @@ from graphedit.graph import build
 from graphedit.graph.calls import retarget
 from graphedit.graph.empty import Emptier, to_keys_variable
 from graphedit.graph.flow import HASH_TABLE_OPS, Binding, Carrier, Frame, Kind, Source
-from graphedit.graph.index import RETURN, Body
+from graphedit.graph.index import RETURN, Body, Ref
 from graphedit.graph.model import Model
 from graphedit.graph.replace import replace_lookup, replace_shape_read
 from graphedit.graph.tidy import variable_nodes
@@ -126,16 +126,25 @@ def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> No
     text = build.add_constant(body, "graphedit/message", message, tf.string)
     guard = build.add(body, "graphedit/refuse", "Assert", [never, text], T=[tf.string]).node
     body.header.signature.is_stateful = True
-    for node in (body.nodes[name] for name in (*refused, RETURN)):
+    for node in (body.nodes[name] for name in refused):
         body.rewire(node, controls=[*node.controls, guard])
-    # A caller may prune a stateless call's control outputs, but not what its results depend on.
+
+    # A caller may prune a call's control outputs, but not what its results depend on. The old
+    # computation goes, or Python would trip over the table's new shape before the message shows.
+    def guarded(ref: Ref, dtype: tf.DType) -> Ref:
+        if dtype in (tf.resource, tf.variant):
+            return build.add(body, "graphedit/result", "Identity", [ref], [guard], T=dtype)
+        empty = build.add(body, "graphedit/empty", "Const", **build.empty_attrs((0,), dtype))
+        attrs = {"dtype": dtype, "shape": tf.TensorShape(None)}
+        return build.add(
+            body, "graphedit/result", "PlaceholderWithDefault", [empty], [guard], **attrs
+        )
+
     results = body.nodes[RETURN]
     dtypes = [tf.as_dtype(arg.type) for arg in body.header.signature.output_arg]
-    guarded = [
-        build.add(body, "graphedit/result", "Identity", [ref], [guard], T=dtype)
-        for ref, dtype in zip(results.inputs, dtypes, strict=True)
-    ]
-    body.rewire(results, guarded)
+    body.rewire(results, list(map(guarded, results.inputs, dtypes)), [guard])
+    for name in body.nodes.keys() - body.ancestors([RETURN, *body.args]):
+        body.remove(name)
 
 
 def _convert_hash_table_creators(model: Model, emptier: Emptier) -> None:

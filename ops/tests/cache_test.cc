@@ -1,0 +1,79 @@
+#include "lookup/cache.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "tests/support.h"
+
+namespace graphedit {
+namespace {
+
+// Reads as a lookup does, storing what is missing. Gives the hits, or -1 for a wrong row.
+int64_t LookUp(RowCache& cache, const Source& source, const std::vector<int64_t>& ids) {
+  Rows rows(source, ids), fetched(source, {});
+  cache.Read(rows.requests, &fetched.requests);
+  fetched.FillRight();
+  cache.Write(fetched.requests);
+  return rows.AreRight() ? static_cast<int64_t>(ids.size() - fetched.requests.size()) : -1;
+}
+
+std::vector<int64_t> Range(int64_t first, size_t count) {
+  std::vector<int64_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
+
+TEST(Cache, GivesOnlyRightRowsToManyThreadsWhileItEvicts) {
+  RowCache cache(2);
+  const Source sources[] = {{"", "", 1, 1}, {"", "", 64, 2}, {"", "", 64, 3}, {"", "", 1003, 4}};
+  std::atomic<int64_t> hits = 0;
+  std::vector<std::thread> threads;
+  for (int seed = 0; seed < 4; ++seed) {
+    threads.emplace_back([&, seed] {
+      std::mt19937 random(seed);
+      for (int round = 0; round < 500; ++round) {
+        std::vector<int64_t> ids(random() % 200);
+        for (int64_t& id : ids) id = random() % (1 + random() % 20'000);
+        const int64_t found = LookUp(cache, sources[random() % 4], ids);
+        ASSERT_GE(found, 0);
+        hits += found;
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_GT(hits, 10'000);
+}
+
+TEST(Cache, KeepsFrequentRowsThroughAScan) {
+  RowCache cache(1);
+  const Source source{"", "", 64, 1};
+  for (int round = 0; round < 3; ++round) LookUp(cache, source, Range(0, 3000));
+  EXPECT_EQ(LookUp(cache, source, Range(10'000, 100'000)), 0);
+  EXPECT_EQ(LookUp(cache, source, Range(0, 3000)), 3000);
+}
+
+TEST(Cache, HoldsNoMoreThanItsBudgetAndUsesMostOfIt) {
+  RowCache cache(4);
+  const Source source{"", "", 64, 1};
+  LookUp(cache, source, Range(0, 200'000));
+  Rows rows(source, Range(0, 200'000));
+  std::vector<RowRequest> missing;
+  cache.Read(rows.requests, &missing);
+  const size_t held = (200'000 - missing.size()) * 64;
+  EXPECT_LT(held, 4U << 20);
+  EXPECT_GT(held, 2U << 20);
+}
+
+TEST(Cache, PassesOverARowThatIsTooLarge) {
+  RowCache cache(1);
+  const Source source{"", "", 1 << 19, 1};
+  EXPECT_EQ(LookUp(cache, source, {1}), 0);
+  EXPECT_EQ(LookUp(cache, source, {1}), 0);
+}
+
+}  // namespace
+}  // namespace graphedit

@@ -1,0 +1,129 @@
+#include "redis/exchange.h"
+
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <random>
+
+#include "tests/support.h"
+
+namespace graphedit {
+namespace {
+
+using Style = Exchange::Style;
+
+// One exchange of some rows and a digest, with the reply that a sound server would give.
+struct Talk {
+  Talk(Style style, const std::vector<int64_t>& ids)
+      : rows(source, ids), exchange(request, style, Items(style, ids.size())) {
+    for (std::string next; exchange.has_commands(); commands += next) exchange.EncodeNext(&next);
+    const std::vector<size_t>& items = exchange.items();
+    constexpr size_t kCommand = Exchange::kKeysPerCommand + 1;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (style == Style::kMget && i % kCommand == 0) {
+        AppendArrayHeader(std::min(kCommand, items.size() - i), &reply);
+      }
+      if (style == Style::kAskingGet) reply += "+OK\r\n";
+      AppendBulk(request.IsRow(items[i]) ? RowBytes(source, ids[items[i]]) : "digest", &reply);
+    }
+  }
+
+  static std::vector<size_t> Items(Style style, size_t count) {
+    std::vector<size_t> items(count + (style != Style::kMget));
+    std::iota(items.begin(), items.end(), 0);
+    return items;
+  }
+
+  // Feeds the bytes in random pieces. True if the client would go on to use the rows.
+  bool Accepts(std::string_view bytes, std::mt19937& random) {
+    ReplyParser parser;
+    bool ok = parser.Feed(exchange.Preamble(), exchange).ok();
+    while (ok && !bytes.empty()) {
+      const std::string piece(bytes.substr(0, 1 + random() % 90));
+      ok = parser.Feed(piece, exchange).ok();
+      bytes.remove_prefix(piece.size());
+    }
+    return ok && parser.idle() && exchange.answered() && exchange.redirects.empty() &&
+           !exchange.found_cluster && exchange.row_error.ok() && exchange.version_error.ok() &&
+           exchange.server_error.ok();
+  }
+
+  const Source source{"table", "p:7_3_", 16, 1};
+  const std::vector<Version> versions{{"p:7:digest", "digest"}};
+  Rows rows;
+  const Request request{rows.requests, versions};
+  Exchange exchange;
+  std::string commands, reply;
+};
+
+std::vector<int64_t> RandomIds(size_t count, std::mt19937& random) {
+  std::vector<int64_t> ids(count);
+  for (int64_t& id : ids) id = static_cast<int64_t>(random() % 5000) - 100;
+  return ids;
+}
+
+TEST(Exchange, ReadsTheDigestLastInEachCommand) {
+  EXPECT_EQ(Talk(Style::kMget, {0, INT64_MIN}).commands,
+            EncodeCommand({"MGET", "p:7_3_0", "p:7_3_-9223372036854775808", "p:7:digest"}));
+}
+
+TEST(Exchange, TakesASoundReplyHoweverItIsSplit) {
+  std::mt19937 random(1);
+  for (const size_t count : {0, 1, 511, 512, 513, 1024, 1500}) {
+    for (const Style style : {Style::kMget, Style::kGet, Style::kAskingGet}) {
+      Talk talk(style, RandomIds(count, random));
+      EXPECT_TRUE(talk.Accepts(talk.reply, random) && talk.rows.AreRight()) << count;
+    }
+  }
+}
+
+// The protocol has no checksum, so a changed byte inside a value cannot be seen. Lost and added
+// bytes can.
+TEST(Exchange, NeverTakesWrongRowsFromARandomlyDamagedReply) {
+  const std::string fragments[] = {
+      "\r\n",          "$-1\r\n", "*-1\r\n", "*1\r\n",     "*99999999999\r\n", "$0\r\n\r\n",
+      "$999999\r\n",   ":7\r\n",  "+OK\r\n", "-ERR x\r\n", "-MOVED 1 h:1\r\n", "-MOVED 99999 \r\n",
+      "-ASK \r\n",     "_\r\n",   "%1\r\n",  ">1\r\n",     ",1.5\r\n",         "#t\r\n",
+      "=3\r\nabc\r\n", "|1\r\n",  "(1\r\n",  "~1\r\n",     "!1\r\nx\r\n"};
+  std::mt19937 random(2);
+  int refused = 0;
+  constexpr int kRounds = 30'000;
+  for (int round = 0; round < kRounds; ++round) {
+    Talk talk(static_cast<Style>(round % 3), RandomIds(random() % 6, random));
+    std::string reply = talk.reply;
+    size_t at = random() % reply.size();
+    if (random() % 2) at = reply.rfind('\n', at) + 1;  // Where a value may start.
+    switch (random() % 4) {
+      case 0:
+        reply.erase(at, 1 + random() % 30);
+        break;
+      case 1:
+        reply.insert(at, 1 + random() % 3, static_cast<char>(random()));
+        break;
+      case 2:
+        reply.insert(at, fragments[random() % std::size(fragments)]);
+        break;
+      default:
+        reply.resize(at);
+        for (int i = random() % 9; i > 0; --i) reply += fragments[random() % std::size(fragments)];
+    }
+    if (talk.Accepts(reply, random)) {
+      ASSERT_TRUE(talk.rows.AreRight()) << "round " << round;
+    } else {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, kRounds * 9 / 10);
+}
+
+TEST(Exchange, NotesRedirects) {
+  std::mt19937 random(3);
+  Talk talk(Style::kGet, {1, 2});
+  EXPECT_FALSE(talk.Accepts("-MOVED 5 ::1:7001\r\n-ASK 6 :7002\r\n$6\r\ndigest\r\n", random));
+  ASSERT_EQ(talk.exchange.redirects.size(), 2U);
+  EXPECT_EQ(talk.exchange.redirects[0].target.ToString(), "[::1]:7001");
+  EXPECT_TRUE(talk.exchange.redirects[1].ask && talk.exchange.redirects[1].target.host.empty());
+}
+
+}  // namespace
+}  // namespace graphedit

@@ -1,0 +1,1 @@
+"""Measures every figure in docs/performance.md. Run it with `python -m tools.benchmark`."""

@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+PARTS = ("lookups", "models", "waiting", "upload", "scale")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tools.benchmark")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--sizes", nargs="+", type=float, default=[1, 10], help="millions of rows to look up in"
+    )
+    parser.add_argument(
+        "--cases",
+        nargs="*",
+        type=Path,
+        default=sorted(Path("../shared/models").glob("*")),
+        help="more models to time whole: folders that hold model/ and batches.json",
+    )
+    parser.add_argument(
+        "--tfra_env", type=Path, default=Path(".venv-tfra"), help="made if it does not exist"
+    )
+    parser.add_argument("--skip_tfra", action="store_true")
+    parser.add_argument("--plot", type=Path, help="draw the first size's lookups as a PNG")
+    parser.add_argument("--quick", action="store_true", help="only show that it all runs")
+    flags = parser.parse_args()
+    # None of the caller's variables may lead to another Redis, or change what is measured.
+    for name in [name for name in os.environ if name.startswith("GRAPHEDIT_")]:
+        del os.environ[name]
+
+    import graphedit
+    from tools.benchmark import lookups, plot, rival, scale, upload, waiting, whole_models
+    from tools.benchmark.timing import Bench, describe_machine
+
+    graphedit.load_op_library()
+    print(describe_machine())
+    with tempfile.TemporaryDirectory(prefix="graphedit-benchmark-") as folder:
+        bench = Bench(Path(folder), flags.quick)
+        if "lookups" in flags.only:
+            python = None if flags.skip_tfra else rival.environment(flags.tfra_env)
+            results = [lookups.run(bench, bench.sized(size * 1e6), python) for size in flags.sizes]
+            if flags.plot:
+                plot.draw(results[0], flags.plot)
+        if "models" in flags.only:
+            whole_models.run(bench, flags.cases)
+        for name, part in (("waiting", waiting), ("upload", upload), ("scale", scale)):
+            if name in flags.only:
+                part.run(bench)
+
+
+main()

@@ -1,0 +1,101 @@
+"""The models that are measured, with random weights."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tools.benchmark.serving import TABLES, table_values
+
+v1 = tf.compat.v1
+Request = dict[str, Any]
+_BATCH, _ROWS = 32, 5003
+_generator = np.random.default_rng(0)
+
+
+def gathers(path: Path, tables: Sequence[Any]) -> Path:
+    """Looks up each table, and joins the rows."""
+    root = tf.Module()
+    root.tables = [tf.Variable(table, name=f"table_{i:02}") for i, table in enumerate(tables)]
+    specs = [tf.TensorSpec([None], tf.int64, f"ids_{i:02}") for i in range(len(tables))]
+    serve = tf.function(lambda *ids: tf.concat(list(map(tf.gather, root.tables, ids)), 1))
+    tf.saved_model.save(root, str(path), serve.get_concrete_function(*specs))
+    return path
+
+
+def standard(path: Path, rows: int) -> Path:
+    return gathers(path, [table_values(number, rows) for number in range(TABLES)])
+
+
+@contextlib.contextmanager
+def _flat(path: Path) -> Iterator[Callable[[Any, Sequence[Any]], None]]:
+    """Yields a function that adds dense layers to the features, and exports the graph."""
+
+    def export(given: Any, features: Sequence[Any]) -> None:
+        x = tf.concat(features, 1)
+        for layer, width in enumerate((64, 32, 1)):
+            x = tf.nn.tanh(x @ v1.get_variable(f"kernel_{layer}", [x.shape[1], width]))
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(path), {"rows": given}, {"score": x})
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        yield export
+
+
+def _pooled(name: str, ids: Any, width: int, parts: int, **options: Any) -> Any:
+    table = v1.get_variable(name, [_ROWS, width], partitioner=v1.fixed_size_partitioner(parts))
+    return tf.reshape(tf.nn.safe_embedding_lookup_sparse(list(table), ids, **options), [-1, width])
+
+
+def feature_columns(path: Path, columns: int = 7, parts: int = 3) -> Request:
+    """As an Estimator exports: tf.Examples in, partitioned tables, pooled lookups."""
+    names = [f"column_{number}" for number in range(columns)]
+    with _flat(path) as export:
+        examples = v1.placeholder(tf.string, [None])
+        parsed = tf.io.parse_example(examples, dict.fromkeys(names, tf.io.VarLenFeature(tf.int64)))
+        export(examples, [_pooled(name, parsed[name], 8, parts) for name in names])
+    rows = [tf.train.Example() for _ in range(_BATCH)]
+    for row in rows:
+        for name in names:
+            ids = _generator.integers(0, _ROWS, _generator.integers(0, 4))
+            row.features.feature[name].int64_list.value.extend(ids)
+    return {"rows": np.array([row.SerializeToString() for row in rows], object)}
+
+
+def wide_and_deep(path: Path, fields: int = 6) -> Request:
+    """As EasyRec exports: one string of fields in, hashed, a deep and a wide table for each."""
+    with _flat(path) as export:
+        lines, features = v1.placeholder(tf.string, [None]), []
+        for number, field in enumerate(tf.io.decode_csv(lines, [""] * fields, "\x02")):
+            words = v1.string_split(field, "|")
+            ids = words.with_values(tf.strings.to_hash_bucket_fast(words.values, _ROWS))
+            features.append(_pooled(f"deep_{number}", ids, 16, 1 + number % 2, combiner="sum"))
+            features.append(_pooled(f"wide_{number}", ids, 1, 1, combiner="sum"))
+        export(lines, features)
+    pairs = _generator.integers(0, 10**6, (_BATCH, fields, 2))
+    rows = ["\x02".join(f"{a}|{b}" for a, b in row).encode() for row in pairs]
+    return {"rows": np.array(rows, object)}
+
+
+def dlrm(path: Path) -> Request:
+    """Keras 3: 26 Embedding layers, 13 dense inputs and their pairwise products."""
+    request: Request = {f"id_{i}": _generator.integers(0, _ROWS, _BATCH) for i in range(TABLES)}
+    request["dense"] = _generator.random((_BATCH, 13), np.float32)
+    inputs = {n: keras.Input(v.shape[1:], dtype=v.dtype.name, name=n) for n, v in request.items()}
+    layers = keras.layers
+    vectors = [
+        (layers.Dense(8, "relu") if name == "dense" else layers.Embedding(_ROWS, 8))(given)
+        for name, given in inputs.items()
+    ]
+    stacked = keras.ops.stack(vectors, 1)
+    hidden = layers.Dense(64, "relu")(layers.Flatten()(layers.Dot(2)([stacked, stacked])))
+    with contextlib.redirect_stdout(io.StringIO()):
+        keras.Model(inputs, layers.Dense(1, "sigmoid")(hidden)).export(str(path))
+    return request

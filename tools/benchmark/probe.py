@@ -1,0 +1,41 @@
+"""Does one job in a fresh process, and prints its time and memory as JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import graphedit
+import graphedit.editor
+import graphedit.pipeline
+import graphedit.prediction
+from tools.benchmark.serving import TABLES, load
+
+
+def megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def main(job: str, model: str, *more: str) -> None:
+    graphedit.load_op_library()
+    results, idle, start = {}, megabytes("VmRSS"), time.perf_counter()
+    if job == "serve":
+        call = load(model)
+        call(*[np.zeros(1, np.int64)] * TABLES)
+    elif job == "rewrite":
+        editor = graphedit.MetaGraphEditor(None, model, store="unused")
+        results["nodes"] = len(editor.graph_def.node)
+        editor.edit_graph()
+    else:
+        getattr(graphedit, job)(model, *more)
+    seconds, growth = time.perf_counter() - start, megabytes("VmRSS") - idle
+    figures = {"seconds": seconds, "growth_mb": growth, "peak_mb": megabytes("VmHWM")}
+    print(json.dumps({**results, **figures}))
+
+
+main(*sys.argv[1:])

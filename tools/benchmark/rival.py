@@ -1,0 +1,58 @@
+"""TensorFlow Recommenders Addons, which needs an older TensorFlow and so a process of its own."""
+
+from __future__ import annotations
+
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tools.benchmark.timing import Contestant
+
+_PACKAGES = (
+    "tensorflow==2.16.2",
+    "tf-keras==2.16.0",
+    "setuptools<81",
+    "tensorflow-recommenders-addons==0.8.1",
+)
+
+
+def environment(folder: Path) -> Path:
+    """Its Python, after installing TFRA there if need be."""
+    python = folder.absolute() / "bin" / "python"
+    if not list(folder.glob("lib/*/site-packages/tensorflow_recommenders_addons")):
+        if sys.version_info >= (3, 12):
+            sys.exit("TFRA 0.8.1 needs Python 3.11 or older. Use one, or pass --skip_tfra")
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *_PACKAGES], check=True)
+    return python
+
+
+class Rival:
+    def __init__(self, python: Path, port: int, rows: int, folder: Path) -> None:
+        command = list(map(str, [python, "-m", "tools.benchmark.rival_worker", port, rows, folder]))
+        self._worker = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+        )
+        self._variants = self._answer()
+
+    def __enter__(self) -> Rival:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.kill()
+        self._worker.wait()
+
+    def contestants(self, batch: int, exponent: float) -> dict[str, Contestant]:
+        return {str(v): functools.partial(self._run, v, batch, exponent) for v in self._variants}
+
+    def _run(self, *order: object) -> list[float]:
+        print(json.dumps(order), file=self._worker.stdin)
+        return self._answer()
+
+    def _answer(self) -> list[float]:
+        for line in self._worker.stdout or ():
+            if line.startswith("answer "):  # TFRA prints there too.
+                return list(json.loads(line.removeprefix("answer ")))
+        raise RuntimeError("the TFRA process ended")

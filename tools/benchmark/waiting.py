@@ -1,0 +1,72 @@
+"""Throughput of 16 callers over a link with 1 ms of delay, by TensorFlow's thread setting."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import graphedit
+from graphedit.local_redis import RedisServer
+from tools.benchmark import exports
+from tools.benchmark.floor import Floor
+from tools.benchmark.serving import Ids, load
+from tools.benchmark.timing import Bench, print_table
+
+_CALLERS, _ROWS = 16, 10_000
+Caller = tuple[Callable[..., object], Sequence[Any]]
+
+
+@contextlib.contextmanager
+def _delayed(port: int, folder: Path) -> Iterator[int]:
+    source, program = Path(__file__).with_name("delay.c"), folder / "delay"
+    subprocess.run(
+        ["gcc", "-O2", "-Wall", "-Werror", "-pthread", source, "-o", program], check=True
+    )
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [str(program), str(listener.fileno()), str(port)]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as relay:
+            try:
+                yield listener.getsockname()[1]
+            finally:
+                relay.kill()
+
+
+def _per_second(callers: Sequence[Caller], count: int) -> int:
+    def repeat(caller: Caller) -> None:
+        for _ in range(count):
+            caller[0](*caller[1])
+
+    with ThreadPoolExecutor(len(callers)) as pool:
+        start = time.perf_counter()
+        list(pool.map(repeat, callers))
+        return round(len(callers) * count / (time.perf_counter() - start))
+
+
+def run(bench: Bench) -> None:
+    os.environ["GRAPHEDIT_CACHE_MB"] = "0"
+    original, draw = exports.standard(bench.folder / "waiting" / "1", _ROWS), Ids(_ROWS, 1)
+    with RedisServer("--save", "") as server, _delayed(server.port, bench.folder) as port:
+        path = graphedit.convert(original, bench.folder / "waited", f"127.0.0.1:{port}").path
+        floors = [Floor([port]) for _ in range(_CALLERS)]
+        ways: dict[str, list[Caller]] = {"raw MGET": [(f.run, f.plan(draw())) for f in floors]}
+        for threads in (0, _CALLERS):
+            call = load(path, threads=threads)
+            ways[f"converted, inter-op threads: {threads or 'default'}"] = [
+                (call, draw()) for _ in range(_CALLERS)
+            ]
+        rates = [[_per_second(way, bench.sized(300)) for way in ways.values()] for _ in range(5)]
+    print_table(
+        f"{_CALLERS} callers over a link with 1 ms of delay, batch 1, no cache",
+        ["", "requests a second"],
+        [
+            [name, f"{sorted(r)[2]:,}"]
+            for name, r in zip(ways, zip(*rates, strict=True), strict=True)
+        ],
+    )

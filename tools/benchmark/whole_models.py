@@ -1,0 +1,52 @@
+"""Whole models at batch 32 with their rows cached, against their originals."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+import graphedit
+from graphedit.local_redis import redis_server
+from tools.benchmark import exports
+from tools.benchmark.serving import load
+from tools.benchmark.timing import Bench, interleave, print_table, timed
+
+
+def _models(bench: Bench, cases: Sequence[Path]) -> Iterator[tuple[str, Path, exports.Request]]:
+    for build in (exports.feature_columns, exports.wide_and_deep, exports.dlrm):
+        path = bench.folder / build.__name__
+        yield f"built-in {build.__name__}", path, build(path)
+    for case in cases:
+        for batch in json.loads((case / "batches.json").read_text()):
+            protos = {
+                n: TensorProto.FromString(base64.b64decode(t)) for n, t in batch["inputs"].items()
+            }
+            request = {name: tf.make_ndarray(proto) for name, proto in protos.items()}
+            sizes = {value.shape[:1] for value in request.values()}
+            if batch["signature"] == "serving_default" and sizes == {(32,)}:
+                yield case.name, case / "model", request
+                break
+
+
+def run(bench: Bench, cases: Sequence[Path]) -> None:
+    os.environ["GRAPHEDIT_CACHE_MB"] = "256"
+    table = []
+    with redis_server() as url:
+        for version, (name, original, request) in enumerate(_models(bench, cases), 100):
+            if not any(found.moves for found in graphedit.inspect(original).tables):
+                continue
+            out = bench.folder / "models"
+            paths = original, graphedit.convert(original, out, url, model_version=version).path
+            inputs = [request[key] for key in sorted(request)]
+            contestants = {str(path): timed(load(path), inputs.copy) for path in paths}
+            before, after = interleave(contestants, bench.sized(150)).values()
+            table.append([name, before, after, after.p50 / before.p50])
+    print_table(
+        "Whole models, batch 32, rows cached", ["model", "original", "converted", "ratio"], table
+    )
