@@ -41,4 +41,4 @@ def cluster(*options: str, replicas: int = 0) -> Iterator[list[RedisServer]]:
 def _is_ready(node: RedisServer) -> bool:
     with redis.Redis("127.0.0.1", node.port) as client:
         replicating = client.info("replication").get("master_link_status", "up") == "up"
-        return replicating and client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"
+        return bool(replicating and client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")

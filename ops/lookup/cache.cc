@@ -88,16 +88,26 @@ void RowCache::ForEachShard(const std::vector<RowRequest>& rows, Visit visit) {
 
 void RowCache::Read(const std::vector<RowRequest>& rows, std::vector<RowRequest>* missing) {
   ForEachShard(rows, [&](CacheShard& shard, const Entry* begin, const Entry* end) {
-    for (const Entry* entry = begin; entry != end; ++entry) shard.PrefetchRow(entry->tag);
+    for (const Entry* entry = begin; entry != end; ++entry) {
+      shard.PrefetchRow(entry->tag);
+      __builtin_prefetch(entry->row->destination, 1);
+    }
     for (const Entry* entry = begin; entry != end; ++entry) {
       if (!shard.Read(entry->tag, *entry->row)) missing->push_back(*entry->row);
     }
   });
 }
 
-void RowCache::Write(const std::vector<RowRequest>& rows) {
+void RowCache::Expect(const std::vector<RowRequest>& rows) {
   ForEachShard(rows, [](CacheShard& shard, const Entry* begin, const Entry* end) {
-    for (const Entry* entry = begin; entry != end; ++entry) shard.Write(entry->tag, *entry->row);
+    for (const Entry* entry = begin; entry != end; ++entry) shard.Prefetch(entry->tag);
+    for (const Entry* entry = begin; entry != end; ++entry) shard.Expect(entry->tag, *entry->row);
+  });
+}
+
+void RowCache::Fill(const std::vector<RowRequest>& rows) {
+  ForEachShard(rows, [](CacheShard& shard, const Entry* begin, const Entry* end) {
+    for (const Entry* entry = begin; entry != end; ++entry) shard.Fill(entry->tag, *entry->row);
   });
 }
 

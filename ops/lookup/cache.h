@@ -20,7 +20,10 @@ class RowCache {
 
   // Fills the rows that it has and appends the others to `missing`.
   void Read(const std::vector<RowRequest>& rows, std::vector<RowRequest>* missing);
-  void Write(const std::vector<RowRequest>& rows);
+  // Storing takes two steps, so that the slow one, making room, can run while Redis is at work.
+  // Fill stores only expected rows, and until then they count as missing.
+  void Expect(const std::vector<RowRequest>& rows);
+  void Fill(const std::vector<RowRequest>& rows);
 
  private:
   struct alignas(64) Locked {

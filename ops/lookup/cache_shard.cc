@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 #include <new>
 
@@ -10,6 +11,9 @@ namespace {
 
 constexpr size_t kFirstSlots = 64;
 constexpr unsigned kMaxReads = 3;
+constexpr size_t kLookAhead = 4;
+
+uint32_t PlaceOf(size_t offset) { return static_cast<uint32_t>(offset / 8 + 1); }
 
 uint16_t Fingerprint(uint32_t tag) { return static_cast<uint16_t>((tag * 0x9E3779B1U) >> 16) | 1; }
 
@@ -36,22 +40,21 @@ void CacheShard::Ring::Pop(size_t size) {
 }
 
 CacheShard::CacheShard(size_t budget_bytes)
-    : index_(kFirstSlots), mask_(kFirstSlots - 1), max_slots_(kFirstSlots) {
-  while (2 * max_slots_ * sizeof(Slot) <= budget_bytes / 6) max_slots_ *= 2;
+    : memory_bytes_(budget_bytes / 4096 * 4096), mask_(kFirstSlots - 1), max_slots_(kFirstSlots) {
+  // A roomy index: the length of its probes decides the speed.
+  while (2 * max_slots_ * sizeof(Slot) <= budget_bytes / 4) max_slots_ *= 2;
   small_limit_ = max_slots_ * 3 / 40;
   main_limit_ = max_slots_ * 3 / 4 - small_limit_;
-  // Besides the index: the ghosts (an eighth of it), and the smaller indexes that it outgrew,
-  // which the allocator may not give back.
-  const size_t bookkeeping = max_slots_ * sizeof(Slot) * 17 / 8;
-  memory_bytes_ = (budget_bytes - bookkeeping) / 4096 * 4096;
   void* memory = mmap(nullptr, memory_bytes_, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   // Huge pages would take megabytes a shard for the first few rows.
   madvise(memory, memory_bytes_, MADV_NOHUGEPAGE);
   memory_ = static_cast<char*>(memory);
-  small_.end = main_.begin = memory_bytes_ / 80 * 8;
-  main_.end = memory_bytes_;
+  // The ghosts take an eighth as much as the index, and are allocated apart.
+  main_.end = memory_bytes_ - max_slots_ * sizeof(Slot) * 9 / 8;
+  small_.end = main_.begin = main_.end / 80 * 8;
+  index_ = reinterpret_cast<Slot*>(memory_ + main_.end);
 }
 
 CacheShard::~CacheShard() { munmap(memory_, memory_bytes_); }
@@ -77,35 +80,50 @@ CacheShard::Record* CacheShard::Find(uint32_t tag, const RowRequest& row) const 
 
 bool CacheShard::Read(uint32_t tag, const RowRequest& row) {
   Record* record = Find(tag, row);
-  if (!record) return false;
+  if (!record || !record->filled) return false;
   // Writing only on a change leaves a hot row's cache line shared between cores.
   if (record->reads < kMaxReads) ++record->reads;
   std::memcpy(row.destination, record + 1, row.source->row_bytes);
   return true;
 }
 
-void CacheShard::Write(uint32_t tag, const RowRequest& row) {
+void CacheShard::Expect(uint32_t tag, const RowRequest& row) {
   const size_t bytes = row.source->row_bytes, size = SizeOf(bytes);
-  if (size > small_.end || bytes >> 30 || Find(tag, row)) return;
+  if (size > small_.end || bytes >> 29 || Find(tag, row)) return;
   const bool returned = !ghosts_.empty() && ghosts_[tag & (ghosts_.size() - 1)] == Fingerprint(tag);
   const size_t offset = returned ? ReserveMain(size) : ReserveSmall(size);
-  Record* record = new (At(offset)) Record{row.id, row.source->cache_space, 0, 0};
+  Record* record = new (At(offset)) Record{row.id, row.source->cache_space, 0, 0, 0};
   record->bytes = static_cast<uint32_t>(bytes);
-  std::memcpy(record + 1, row.destination, bytes);
-  if (2 * (small_.count + main_.count) > index_.size() && index_.size() < max_slots_) GrowIndex();
+  if (3 * (small_.count + main_.count) > mask_ && mask_ + 1 < max_slots_) GrowIndex();
   Link(tag, offset);
+}
+
+void CacheShard::Fill(uint32_t tag, const RowRequest& row) {
+  Record* record = Find(tag, row);
+  if (!record || record->filled) return;
+  std::memcpy(record + 1, row.destination, row.source->row_bytes);
+  record->filled = 1;
 }
 
 void CacheShard::Link(uint32_t tag, size_t offset) {
   size_t i = tag & mask_;
   while (index_[i].place != 0) i = (i + 1) & mask_;
-  index_[i] = {tag, static_cast<uint32_t>(offset / 8 + 1)};
+  index_[i] = {tag, PlaceOf(offset)};
 }
 
-uint32_t CacheShard::Unlink(size_t offset) {
-  const auto tag = static_cast<uint32_t>(HashRow(At(offset)->space, At(offset)->id));
-  size_t hole = tag & mask_;
-  while (index_[hole].place != offset / 8 + 1) hole = (hole + 1) & mask_;
+size_t CacheShard::SlotOfOldest(const Ring& ring) const {
+  // The rows that retire next are probably of the same size. A wrong guess costs only a load.
+  const size_t ahead = ring.tail + kLookAhead * SizeOf(At(ring.tail)->bytes);
+  if (ahead + sizeof(Record) <= (ring.wrap ? ring.wrap : ring.head)) {
+    Prefetch(TagOf(ahead));
+    __builtin_prefetch(memory_ + 2 * ahead - ring.tail);
+  }
+  size_t slot = TagOf(ring.tail) & mask_;
+  while (index_[slot].place != PlaceOf(ring.tail)) slot = (slot + 1) & mask_;
+  return slot;
+}
+
+void CacheShard::Unlink(size_t hole) {
   // Later slots move back, so that no search stops early at the hole.
   for (size_t i = (hole + 1) & mask_; index_[i].place != 0; i = (i + 1) & mask_) {
     if (((i - index_[i].tag) & mask_) < ((i - hole) & mask_)) continue;
@@ -113,13 +131,12 @@ uint32_t CacheShard::Unlink(size_t offset) {
     hole = i;
   }
   index_[hole] = {};
-  return tag;
 }
 
 void CacheShard::GrowIndex() {
-  std::vector<Slot> old(2 * index_.size());
-  old.swap(index_);
-  mask_ = index_.size() - 1;
+  const std::vector<Slot> old(index_, index_ + mask_ + 1);
+  std::fill_n(index_, old.size(), Slot{});
+  mask_ = 2 * mask_ + 1;
   for (const Slot& slot : old) {
     if (slot.place != 0) Link(slot.tag, (slot.place - size_t{1}) * 8);
   }
@@ -148,26 +165,26 @@ void CacheShard::RetireSmall() {
     promoted = main_.count < main_limit_ && main_.Reserve(size, &offset);
     if (!promoted && ghosts_.empty()) ghosts_.resize(max_slots_ / 2);
   }
-  const uint32_t tag = Unlink(small_.tail);
+  const size_t slot = SlotOfOldest(small_);
   if (promoted) {
     std::memcpy(At(offset), record, size);
-    Link(tag, offset);
+    index_[slot].place = PlaceOf(offset);
   } else {
-    ghosts_[tag & (ghosts_.size() - 1)] = Fingerprint(tag);
+    ghosts_[index_[slot].tag & (ghosts_.size() - 1)] = Fingerprint(index_[slot].tag);
+    Unlink(slot);
   }
   small_.Pop(size);
 }
 
 void CacheShard::RetireMain() {
   Record* record = At(main_.tail);
-  const size_t size = SizeOf(record->bytes);
-  const uint32_t tag = Unlink(main_.tail);
+  const size_t size = SizeOf(record->bytes), slot = SlotOfOldest(main_);
   main_.Pop(size);
   size_t offset;
-  if (record->reads == 0 || !main_.Reserve(size, &offset)) return;
+  if (record->reads == 0 || !main_.Reserve(size, &offset)) return Unlink(slot);
   --record->reads;
   std::memmove(At(offset), record, size);
-  Link(tag, offset);
+  index_[slot].place = PlaceOf(offset);
 }
 
 }  // namespace graphedit

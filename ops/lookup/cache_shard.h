@@ -29,15 +29,21 @@ class CacheShard {
 
   // `tag` is the low half of HashRow.
   void PrefetchIndex(uint32_t tag) const { __builtin_prefetch(&index_[tag & mask_]); }
+  // Also what storing the row needs.
+  void Prefetch(uint32_t tag) const {
+    PrefetchIndex(tag);
+    if (!ghosts_.empty()) __builtin_prefetch(&ghosts_[tag & (ghosts_.size() - 1)]);
+  }
   void PrefetchRow(uint32_t tag) const;
   bool Read(uint32_t tag, const RowRequest& row);
-  void Write(uint32_t tag, const RowRequest& row);
+  void Expect(uint32_t tag, const RowRequest& row);
+  void Fill(uint32_t tag, const RowRequest& row);
 
  private:
   struct Record {  // The row's bytes follow.
     int64_t id;
     uint32_t space;
-    uint32_t bytes : 30, reads : 2;
+    uint32_t bytes : 29, filled : 1, reads : 2;
   };
   struct Slot {
     uint32_t tag = 0;
@@ -54,7 +60,11 @@ class CacheShard {
   Record* At(size_t offset) const { return reinterpret_cast<Record*>(memory_ + offset); }
   Record* Find(uint32_t tag, const RowRequest& row) const;
   void Link(uint32_t tag, size_t offset);
-  uint32_t Unlink(size_t offset);
+  uint32_t TagOf(size_t offset) const {
+    return static_cast<uint32_t>(HashRow(At(offset)->space, At(offset)->id));
+  }
+  size_t SlotOfOldest(const Ring& ring) const;
+  void Unlink(size_t slot);
   void GrowIndex();
   size_t ReserveMain(size_t size);
   size_t ReserveSmall(size_t size);
@@ -62,10 +72,10 @@ class CacheShard {
   void RetireMain();
 
   char* memory_ = nullptr;
-  size_t memory_bytes_;
+  const size_t memory_bytes_;
   Ring small_, main_;
   size_t small_limit_, main_limit_;  // In rows, so that the index keeps within its share.
-  std::vector<Slot> index_;
+  Slot* index_;                      // In `memory_`, with room to grow to `max_slots_`.
   size_t mask_, max_slots_;
   std::vector<uint16_t> ghosts_;  // Fingerprints of rows dropped from the small ring unread.
 };

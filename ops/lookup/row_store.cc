@@ -87,7 +87,9 @@ Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
   std::vector<Repeat> repeats;
   DropDuplicates(rows, &distinct, &repeats);
   uint64_t retries = 0, bytes = 0;
-  const Status status = client_->Fetch(distinct, versions_, deadline, &retries);
+  const auto make_room = [&] { cache_->Expect(distinct); };
+  const Status status =
+      client_->Fetch(distinct, versions_, deadline, &retries, cache_ ? make_room : Chore());
   counters_->retries += retries;
   if (!status.ok()) return status.WithContext("version " + version_name_);
   for (const Repeat& repeat : repeats) {
@@ -96,7 +98,7 @@ Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
   }
   for (const RowRequest& row : distinct) bytes += row.source->row_bytes;
   counters_->bytes += bytes;
-  if (cache_) cache_->Write(distinct);  // Only now has the digest vouched for them.
+  if (cache_) cache_->Fill(distinct);  // Only now has the digest vouched for them.
   return {};
 }
 

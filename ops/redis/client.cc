@@ -4,8 +4,6 @@
 #include <thread>
 #include <unordered_map>
 
-#include "redis/transfer.h"
-
 namespace graphedit {
 namespace {
 
@@ -23,10 +21,10 @@ class Fetcher {
     std::iota(pending_.begin(), pending_.end(), 0);
   }
 
-  Status Run(uint64_t* retries) {
+  Status Run(uint64_t* retries, Chore meanwhile) {
     for (int round = 0;; ++round, ++*retries) {
       std::vector<Transfer> transfers = topology_.clustered() ? PlanCluster() : PlanSingle();
-      RunTransfers(transfers, probe_key_, deadline_);
+      RunTransfers(transfers, probe_key_, deadline_, &meanwhile);
       RETURN_IF_ERROR(Collect(transfers));
       if (!unfinished_) return row_error_;
       const bool moved = stale_ && !deadline_.passed() && topology_.Refresh(probe_key_, deadline_);
@@ -173,9 +171,9 @@ std::shared_ptr<Client> Client::Shared(const Settings& settings) {
 }
 
 Status Client::Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
-                     const Deadline& deadline, uint64_t* retries) {
+                     const Deadline& deadline, uint64_t* retries, Chore meanwhile) {
   const Request request{rows, versions};
-  return Fetcher(topology_, request, deadline).Run(retries);
+  return Fetcher(topology_, request, deadline).Run(retries, std::move(meanwhile));
 }
 
 }  // namespace graphedit

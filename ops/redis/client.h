@@ -6,6 +6,7 @@
 
 #include "redis/keys.h"
 #include "redis/topology.h"
+#include "redis/transfer.h"
 
 namespace graphedit {
 
@@ -16,9 +17,10 @@ class Client {
   static std::shared_ptr<Client> Shared(const Settings& settings);
 
   // Fills every row's destination and checks that Redis holds each of `versions` (at least one).
-  // Safe to call concurrently. Adds each round after the first to `retries`.
+  // Safe to call concurrently. Adds each round after the first to `retries`. `meanwhile` has run
+  // once if it succeeds.
   Status Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
-               const Deadline& deadline, uint64_t* retries);
+               const Deadline& deadline, uint64_t* retries, Chore meanwhile = {});
 
  private:
   Topology topology_;

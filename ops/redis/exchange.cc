@@ -12,16 +12,15 @@ char* Put(char* out, std::string_view text) {
   return out + text.size();
 }
 
-// The hot loop of every uncached request, hence the raw pointer.
-void AppendRowKey(std::string_view command, const RowRequest& row, std::string* out, size_t* used) {
+// Needs room for the longest id, whatever this one's length.
+char* PutRowKey(char* at, const RowRequest& row) {
   const std::string& prefix = row.source->key_prefix;
-  const size_t room = *used + command.size() + prefix.size() + 2 * kMaxIdChars + 8;
-  if (out->size() < room) out->resize(std::max(2 * room, size_t{1} << 12));
-  char digits[kMaxIdChars];
+  char digits[kMaxIdChars] = {};
   const size_t count = WriteId(row.id, digits);
-  char* at = Put(Put(out->data() + *used, command), "$");
-  at = Put(at + WriteId(static_cast<int64_t>(prefix.size() + count), at), "\r\n");
-  *used = Put(Put(Put(at, prefix), {digits, count}), "\r\n") - out->data();
+  *at++ = '$';
+  at = Put(Put(at + WriteId(static_cast<int64_t>(prefix.size() + count), at), "\r\n"), prefix);
+  std::memcpy(at, digits, sizeof digits);  // A fixed size needs no call.
+  return Put(at + count, "\r\n");
 }
 
 void KeepFirst(Status* kept, Status error) {
@@ -64,30 +63,53 @@ void Exchange::EncodeNext(std::string* out) {
   } else if (style_ == Style::kGet) {
     command = "*2\r\n$3\r\nGET\r\n";
   }
-  size_t used = out->size();
-  for (; encoded_ < stop; ++encoded_) {
-    const size_t item = items_[encoded_];
-    if (request_.IsRow(item)) {
-      AppendRowKey(command, request_.rows[item], out, &used);
-    } else {
-      out->resize(used);
-      AppendBulk(request_.VersionOf(item).digest_key, &out->append(command));
-      used = out->size();
-    }
+  // The hot loop of every uncached request, hence the raw pointer. Rows come before digests.
+  size_t room = out->size(), rows_end = encoded_;
+  for (; rows_end < stop && request_.IsRow(items_[rows_end]); ++rows_end) {
+    const Source& source = *request_.rows[items_[rows_end]].source;
+    room += command.size() + source.key_prefix.size() + 2 * kMaxIdChars + 8;
   }
-  out->resize(used);
+  const size_t start = out->size();
+  out->resize(room);
+  char* at = out->data() + start;
+  for (; encoded_ < rows_end; ++encoded_) {
+    at = PutRowKey(command.empty() ? at : Put(at, command), request_.rows[items_[encoded_]]);
+  }
+  out->resize(at - out->data());
+  for (; encoded_ < stop; ++encoded_) {
+    AppendBulk(request_.VersionOf(items_[encoded_]).digest_key, &out->append(command));
+  }
 }
 
-std::string Exchange::Preamble() const {
-  std::string text;
-  if (style_ != Style::kMget)
-    AppendArrayHeader(items_.size() * (style_ == Style::kGet ? 1 : 2), &text);
-  return text;
+size_t Exchange::AcceptForeseen(std::string_view bytes) {
+  const size_t given = bytes.size();
+  std::string head;
+  size_t width = 0;
+  while (style_ != Style::kAskingGet && answered_ < encoded_) {
+    if (awaits_head()) {
+      std::string array;
+      AppendArrayHeader(NextReplySize(), &array);
+      if (!StartsWith(bytes, array)) break;
+      bytes.remove_prefix(array.size());
+      reply_end_ += NextReplySize();
+    }
+    if (!request_.IsRow(items_[answered_])) break;
+    const RowRequest& row = request_.rows[items_[answered_]];
+    if (row.source->row_bytes != width) {
+      head = "$" + std::to_string(width = row.source->row_bytes) + "\r\n";
+    }
+    const size_t end = head.size() + width + 2;
+    if (bytes.size() < end || !StartsWith(bytes, head) || bytes.substr(end - 2, 2) != "\r\n") break;
+    std::memcpy(row.destination, bytes.data() + head.size(), width);
+    bytes.remove_prefix(end);
+    ++answered_;
+  }
+  return given - bytes.size();
 }
 
 bool Exchange::Accept(const ReplyValue& value) {
   if (answered()) return false;
-  if (value.depth == 0) return style_ != Style::kMget || AcceptMgetHead(value);
+  if (awaits_head()) return AcceptMgetHead(value);
   if (value.type == ReplyType::kArray || answered_ >= encoded_) return false;
   if (style_ == Style::kAskingGet && (asking_answered_ = !asking_answered_)) {
     if (value.type == ReplyType::kError) KeepFirst(&server_error, ServerError(value.text));
@@ -100,7 +122,8 @@ bool Exchange::Accept(const ReplyValue& value) {
 }
 
 bool Exchange::AcceptMgetHead(const ReplyValue& value) {
-  const size_t expected = std::min(CommandSize(), items_.size() - answered_);
+  const size_t expected = NextReplySize();
+  reply_end_ += expected;
   if (value.type == ReplyType::kArray) return value.number == static_cast<int64_t>(expected);
   if (value.type != ReplyType::kError) return false;
   answered_ += expected;

@@ -34,16 +34,15 @@ class Exchange : public ReplySink {
   // Small commands keep Redis responsive, and let it work while the next one is encoded.
   static constexpr size_t kKeysPerCommand = 512;
 
-  // With kMget, `items` are rows only: every command ends with all the digest keys.
+  // With kMget, `items` are rows only: every command ends with all the digest keys. Otherwise
+  // they list the rows first.
   Exchange(const Request& request, Style style, std::vector<size_t> items);
 
   bool has_commands() const { return encoded_ < items_.size(); }
   void EncodeNext(std::string* out);
-  // To be parsed ahead of the replies. It makes separate GET replies one array, which hiredis
-  // parses without moving its buffer after each.
-  std::string Preamble() const;
 
   bool Accept(const ReplyValue& value) override;
+  size_t AcceptForeseen(std::string_view bytes) override;
   bool answered() const { return answered_ == items_.size(); }
   const std::vector<size_t>& items() const { return items_; }
 
@@ -54,6 +53,8 @@ class Exchange : public ReplySink {
 
  private:
   size_t CommandSize() const;
+  size_t NextReplySize() const { return std::min(CommandSize(), items_.size() - answered_); }
+  bool awaits_head() const { return style_ == Style::kMget && answered_ == reply_end_; }
   bool AcceptMgetHead(const ReplyValue& value);
   bool AcceptRow(const RowRequest& row, const ReplyValue& value);
   bool AcceptDigest(const Version& version, const ReplyValue& value);
@@ -63,6 +64,7 @@ class Exchange : public ReplySink {
   const Style style_;
   std::vector<size_t> items_;
   size_t encoded_ = 0, answered_ = 0;
+  size_t reply_end_ = 0;  // The item after the MGET reply that is being read.
   bool asking_answered_ = false;
 };
 

@@ -75,6 +75,17 @@ ReplyParser::~ReplyParser() {
 }
 
 Status ReplyParser::Feed(std::string_view bytes, ReplySink& sink) {
+  while (true) {
+    if (idle()) bytes.remove_prefix(sink.AcceptForeseen(bytes));
+    if (bytes.empty()) return {};
+    // A line at a time, so that the short cut can resume after any value.
+    const size_t line = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+    RETURN_IF_ERROR(Parse(bytes.substr(0, line), sink));
+    bytes.remove_prefix(line);
+  }
+}
+
+Status ReplyParser::Parse(std::string_view bytes, ReplySink& sink) {
   Delivery& delivery = DeliveryOf(reader_->privdata);
   delivery.sink = &sink;
   int result = redisReaderFeed(reader_, bytes.data(), bytes.size());
@@ -112,10 +123,6 @@ std::string EncodeCommand(std::initializer_list<std::string_view> words) {
   AppendArrayHeader(words.size(), &out);
   for (const std::string_view word : words) AppendBulk(word, &out);
   return out;
-}
-
-bool StartsWith(std::string_view text, std::string_view start) {
-  return text.substr(0, start.size()) == start;
 }
 
 Status ServerError(std::string_view text) {

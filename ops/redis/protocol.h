@@ -28,6 +28,9 @@ class ReplySink {
   virtual ~ReplySink() = default;
   // False if the value cannot be an answer to what was asked.
   virtual bool Accept(const ReplyValue& value) = 0;
+  // A short cut past the parser, for values whose framing is known byte for byte beforehand.
+  // Returns how many bytes from the start it took.
+  virtual size_t AcceptForeseen(std::string_view) { return 0; }
 };
 
 class ReplyParser {
@@ -43,6 +46,8 @@ class ReplyParser {
   bool idle() const;
 
  private:
+  Status Parse(std::string_view bytes, ReplySink& sink);
+
   redisReader* reader_;
 };
 
@@ -66,7 +71,9 @@ void AppendArrayHeader(size_t size, std::string* out);
 void AppendBulk(std::string_view text, std::string* out);
 std::string EncodeCommand(std::initializer_list<std::string_view> words);
 
-bool StartsWith(std::string_view text, std::string_view start);
+inline bool StartsWith(std::string_view text, std::string_view start) {
+  return text.substr(0, start.size()) == start;
+}
 // Sorts an error reply into "try again", "log in properly" and "this will not work".
 Status ServerError(std::string_view text);
 // Text from the server, made short and safe for a log line.

@@ -19,8 +19,6 @@ Status SendMore(Transfer& transfer) {
 
 Status Start(Transfer& transfer, const std::string& probe_key, const Deadline& deadline) {
   RETURN_IF_ERROR(transfer.server->Acquire(probe_key, deadline, &transfer.connection));
-  RETURN_IF_ERROR(
-      transfer.connection->parser().Feed(transfer.exchange.Preamble(), transfer.exchange));
   return SendMore(transfer);
 }
 
@@ -49,20 +47,23 @@ void Record(Transfer& transfer, Status status) {
 }  // namespace
 
 void RunTransfers(std::vector<Transfer>& transfers, const std::string& probe_key,
-                  const Deadline& deadline) {
+                  const Deadline& deadline, Chore* meanwhile) {
   for (Transfer& transfer : transfers) Record(transfer, Start(transfer, probe_key, deadline));
   std::vector<pollfd> waits(transfers.size());
   for (bool running = true; running;) {
     running = false;
+    bool sending = false;
     for (size_t i = 0; i < transfers.size(); ++i) {
       const Connection* connection = transfers[i].connection.get();
       waits[i] = {connection ? connection->fd() : -1, POLLIN, 0};
       if (!connection) continue;
       running = true;
-      if (connection->has_unsent() || transfers[i].exchange.has_commands())
-        waits[i].events |= POLLOUT;
+      if (!connection->has_unsent() && !transfers[i].exchange.has_commands()) continue;
+      waits[i].events |= POLLOUT;
+      sending = true;
     }
     if (!running) break;
+    if (!sending && *meanwhile) std::exchange(*meanwhile, nullptr)();
     const int ready = poll(waits.data(), waits.size(), static_cast<int>(deadline.left().count()));
     const Status waited =
         ready < 0 && errno != EINTR ? SystemError("cannot wait", errno) : Status();

@@ -1,6 +1,7 @@
 // Runs several exchanges at once, each on its own connection, so that they cost one round trip.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -18,9 +19,13 @@ struct Transfer {
   Status status;                           // Of the transport. OK means that all was answered.
 };
 
+// Work for the time in which every command is on its way and no more can be done.
+using Chore = std::function<void()>;
+
+// Runs and clears `meanwhile`, if it gets that far.
 // Only a connection that was answered in full returns to its pool: on any other, a reply may still
 // be on its way, and would answer the next request.
 void RunTransfers(std::vector<Transfer>& transfers, const std::string& probe_key,
-                  const Deadline& deadline);
+                  const Deadline& deadline, Chore* meanwhile);
 
 }  // namespace graphedit

@@ -16,8 +16,9 @@ namespace {
 int64_t LookUp(RowCache& cache, const Source& source, const std::vector<int64_t>& ids) {
   Rows rows(source, ids), fetched(source, {});
   cache.Read(rows.requests, &fetched.requests);
+  cache.Expect(fetched.requests);
   fetched.FillRight();
-  cache.Write(fetched.requests);
+  cache.Fill(fetched.requests);
   return rows.AreRight() ? static_cast<int64_t>(ids.size() - fetched.requests.size()) : -1;
 }
 
@@ -66,6 +67,14 @@ TEST(Cache, HoldsNoMoreThanItsBudgetAndUsesMostOfIt) {
   const size_t held = (200'000 - missing.size()) * 64;
   EXPECT_LT(held, 4U << 20);
   EXPECT_GT(held, 2U << 20);
+}
+
+TEST(Cache, ARowThatNeverArrivedIsMissing) {
+  RowCache cache(1);
+  const Source source{"", "", 64, 1};
+  cache.Expect(Rows(source, {1}).requests);
+  EXPECT_EQ(LookUp(cache, source, {1}), 0);
+  EXPECT_EQ(LookUp(cache, source, {1}), 1);
 }
 
 TEST(Cache, PassesOverARowThatIsTooLarge) {

@@ -37,9 +37,9 @@ struct Talk {
   // Feeds the bytes in random pieces. True if the client would go on to use the rows.
   bool Accepts(std::string_view bytes, std::mt19937& random) {
     ReplyParser parser;
-    bool ok = parser.Feed(exchange.Preamble(), exchange).ok();
+    bool ok = true;
     while (ok && !bytes.empty()) {
-      const std::string piece(bytes.substr(0, 1 + random() % 90));
+      const std::string piece(bytes.substr(0, 1 + random() % 200));
       ok = parser.Feed(piece, exchange).ok();
       bytes.remove_prefix(piece.size());
     }

@@ -31,7 +31,9 @@ def environment(folder: Path) -> Path:
 
 class Rival:
     def __init__(self, python: Path, port: int, rows: int, folder: Path) -> None:
-        command = list(map(str, [python, "-m", "tools.benchmark.rival_worker", port, rows, folder]))
+        command = list(
+            map(str, [python, "-Wignore", "-m", "tools.benchmark.rival_worker", port, rows, folder])
+        )
         self._worker = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )

@@ -22,9 +22,9 @@ def run(bench: Bench) -> None:
     original = exports.gathers(bench.folder / "predict" / "1", [table_values(0, 10_000)])
     rows, table = bench.folder / "rows.csv", []
     with redis_server() as url:
-        path = graphedit.convert(original, bench.folder / "predicting", url).path
+        converted = graphedit.convert(original, bench.folder / "predicting", url).path
         for count in (bench.sized(2e5), bench.sized(2e6)):
             np.savetxt(rows, np.arange(count) % 10_000, "%d", header="ids_00", comments="")
-            got = probe("predict", path, rows, bench.folder / "scores.parquet")
+            got = probe("predict", converted, rows, bench.folder / "scores.parquet")
             table.append([f"{count:,}", got["seconds"], round(got["peak_mb"])])
     print_table("Predicting from CSV to Parquet", ["rows", "seconds", "peak MiB"], table)

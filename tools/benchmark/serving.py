@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
+tf.get_logger().setLevel("ERROR")
 TABLES, WIDTH = 26, 16
 Call = Callable[..., list[NDArray[Any]]]
 
 
 def session_callable(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Call:
     """Session.run, and the public make_callable, spend more time in Python than a lookup takes."""
-    call = session._make_callable_from_options(CallableOptions(feed=feeds, fetch=fetches))
-    return call  # type: ignore[no-any-return]
+    options = CallableOptions(feed=feeds, fetch=fetches)
+    return cast(Call, session._make_callable_from_options(options))
 
 
 def load(path: Path | str, signature: str = "serving_default", threads: int = 0) -> Call:
