@@ -1,6 +1,7 @@
 """The compiled op against a real server."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import forks
@@ -14,6 +15,7 @@ from relay import Relay
 
 import graphedit
 from graphedit.local_redis import RedisServer
+from tools.benchmark.serving import load
 from tools.cluster import wait_until
 
 
@@ -92,6 +94,18 @@ def test_concurrent_callers_get_their_own_rows(simple, convert):
 
     with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(call, range(500)))
+
+
+def test_sixteen_lookups_can_be_in_flight_at_once(simple, convert, server):
+    """The relay lets no request through until it holds all sixteen."""
+    path, together = convert(simple, time_out=30_000).path, threading.Barrier(16, timeout=20)
+    with Relay(server.port) as relay, ThreadPoolExecutor(16) as pool:
+        os.environ["GRAPHEDIT_REDIS_URL"] = relay.url
+        call = load(path, threads=16)
+        relay.on_request = lambda data: (b"MGET" in data and together.wait(), data)[1]
+        answers = pool.map(lambda i: call(np.array([i]), np.array([i]))[1], range(16))
+        np.testing.assert_array_equal(np.concatenate(list(answers)), USERS[:16])
+    assert not together.broken
 
 
 def test_a_million_ids_go_in_bounded_commands(convert, store, tmp_path):

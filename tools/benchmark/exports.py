@@ -87,11 +87,11 @@ def wide_and_deep(path: Path, fields: int = 6) -> Request:
 def dlrm(path: Path) -> Request:
     """Keras 3: 26 Embedding layers, 13 dense inputs and their pairwise products."""
     request: Request = {f"id_{i}": _generator.integers(0, _ROWS, _BATCH) for i in range(TABLES)}
-    request["dense"] = _generator.random((_BATCH, 13), np.float32)
+    request["counts"] = _generator.random((_BATCH, 13), np.float32)
     inputs = {n: keras.Input(v.shape[1:], dtype=v.dtype.name, name=n) for n, v in request.items()}
     layers = keras.layers
     vectors = [
-        (layers.Dense(8, "relu") if name == "dense" else layers.Embedding(_ROWS, 8))(given)
+        (layers.Dense(8, "relu") if name == "counts" else layers.Embedding(_ROWS, 8))(given)
         for name, given in inputs.items()
     ]
     stacked = keras.ops.stack(vectors, 1)

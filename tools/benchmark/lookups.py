@@ -88,12 +88,9 @@ def _cached(
             others = rival.contestants(batch, ZIPF) if rival else {}
             got = interleave({**contestants, **others}, bench.sized(60))
             hits, asked = (graphedit.stats()["1"][k] - start[k] for k in ("cache_hits", "rows"))
-            results[batch] = best = {name: got[name] for name in contestants}
-            for name in ("TFRA, 26 tables", "TFRA, merged") if rival else ():
-                tried = (got[variant] for variant in others if variant.startswith(name))
-                best[name] = min(tried, key=lambda latency: latency.p50)
-            ratios = [got["converted"].p50 / theirs.p50 for theirs in list(best.values())[2:]]
-            table.append([batch, *best.values(), f"{hits / asked:.0%}", *ratios])
+            results[batch] = got
+            ratios = [got["converted"].p50 / theirs.p50 for theirs in list(got.values())[2:]]
+            table.append([batch, *got.values(), f"{hits / asked:.0%}", *ratios])
     names = list(results[1])
     print_table(
         f"A warm cache of {megabytes} MiB, Zipf({ZIPF}) ids, {rows * TABLES:,} rows",

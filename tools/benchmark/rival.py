@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -37,7 +38,7 @@ class Rival:
         self._worker = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )
-        self._variants = self._answer()
+        self._answer()  # It has stored its rows.
 
     def __enter__(self) -> Rival:
         return self
@@ -47,7 +48,15 @@ class Rival:
         self._worker.wait()
 
     def contestants(self, batch: int, exponent: float) -> dict[str, Contestant]:
-        return {str(v): functools.partial(self._run, v, batch, exponent) for v in self._variants}
+        """Each layout with or without dropping duplicate ids first, whichever is faster."""
+        chosen: dict[str, Contestant] = {}
+        for layout in ("26 tables", "merged"):
+            ways = [
+                functools.partial(self._run, layout, distinct, batch, exponent)
+                for distinct in (False, True)
+            ]
+            chosen[f"TFRA, {layout}"] = min(ways, key=lambda way: statistics.median(way(60)))
+        return chosen
 
     def _run(self, *order: object) -> list[float]:
         print(json.dumps(order), file=self._worker.stdin)

@@ -60,12 +60,12 @@ def main(port: int, rows: int) -> None:
         for name, output in (("26 tables", tf.concat(apart, 1)), ("merged", together)):
             call = session_callable(session, [given.name for given in ids], [output.name])
             np.testing.assert_array_equal(call(*[np.array([7])] * TABLES)[0][0, -WIDTH:], stored[7])
-            calls[f"TFRA, {name}, distinct={distinct}"] = call
+            calls[name, distinct] = call
 
-    print("\nanswer", json.dumps(list(calls)), flush=True)
+    print("\nanswer []", flush=True)
     draws = functools.cache(Ids)
-    for name, batch, exponent, count in map(json.loads, sys.stdin):
-        seconds = timed(calls[name], draws(rows, batch, exponent))(count)
+    for name, distinct, batch, exponent, count in map(json.loads, sys.stdin):
+        seconds = timed(calls[name, distinct], draws(rows, batch, exponent))(count)
         print("\nanswer", json.dumps(seconds), flush=True)
 
 

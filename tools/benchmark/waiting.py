@@ -38,15 +38,24 @@ def _delayed(port: int, folder: Path) -> Iterator[int]:
                 relay.kill()
 
 
-def _per_second(callers: Sequence[Caller], count: int) -> int:
+def _idle_seconds() -> float:
+    """Averaged over the cores."""
+    ticks = int(Path("/proc/stat").read_text().split()[4])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
+
+
+def _throughput(callers: Sequence[Caller], count: int) -> tuple[float, float]:
+    """Requests a second, and how busy the whole machine was."""
+
     def repeat(caller: Caller) -> None:
         for _ in range(count):
             caller[0](*caller[1])
 
     with ThreadPoolExecutor(len(callers)) as pool:
-        start = time.perf_counter()
+        start, idle = time.perf_counter(), _idle_seconds()
         list(pool.map(repeat, callers))
-        return round(len(callers) * count / (time.perf_counter() - start))
+        seconds = time.perf_counter() - start
+        return len(callers) * count / seconds, 1 - (_idle_seconds() - idle) / seconds
 
 
 def run(bench: Bench) -> None:
@@ -61,12 +70,10 @@ def run(bench: Bench) -> None:
             ways[f"converted, inter-op threads: {threads or 'default'}"] = [
                 (call, draw()) for _ in range(_CALLERS)
             ]
-        rates = [[_per_second(way, bench.sized(300)) for way in ways.values()] for _ in range(5)]
+        rates = [[_throughput(way, bench.sized(300)) for way in ways.values()] for _ in range(5)]
+    medians = (sorted(runs)[len(runs) // 2] for runs in zip(*rates, strict=True))
     print_table(
         f"{_CALLERS} callers over a link with 1 ms of delay, batch 1, no cache",
-        ["", "requests a second"],
-        [
-            [name, f"{sorted(r)[2]:,}"]
-            for name, r in zip(ways, zip(*rates, strict=True), strict=True)
-        ],
+        ["", "requests a second", "CPU busy"],
+        [[n, f"{rate:,.0f}", f"{busy:.0%}"] for n, (rate, busy) in zip(ways, medians, strict=True)],
     )

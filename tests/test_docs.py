@@ -1,0 +1,75 @@
+"""The documentation's commands run, and its links and lists are right."""
+
+import os
+import re
+import shlex
+import subprocess
+import textwrap
+from pathlib import Path
+
+import models
+import pytest
+from test_deployments import PUBLISHING, SERVING
+
+import graphedit
+from graphedit.cli.arguments import VERBS
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EVERYTHING = "\n".join(PAGES.values())
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", EVERYTHING, re.DOTALL)
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models.lookups(tmp_path / "export" / "1604304644", users=models.USERS)
+    Path("rows.csv").write_text("users\n1\n2\n")
+
+
+def test_commands(workplace, server, cli):
+    lines = "".join(blocks("sh")).replace("\\\n", "").replace("HOST:PORT", server.url).splitlines()
+    commands = [shlex.split(line, comments=True) for line in lines if "graphedit " in line]
+    assert len(commands) > 8
+    for words in sorted(commands, key=lambda words: "--yes" in words):
+        status, _, err = cli(*words[words.index("graphedit") + 1 :])
+        assert status == 0, err
+
+
+def test_python(workplace, server):
+    for block in blocks("python")[::-1]:  # The README's comes last, as it needs a converted model.
+        exec(block.replace("HOST:PORT", server.url), {})
+    assert [version.state for version in graphedit.versions(server.url)] == ["published"]
+
+
+def test_the_ci_job(workplace, server, cli):
+    """The shell works out each command, which then runs in this process."""
+    script = textwrap.dedent(blocks("yaml")[0].partition("- run: |\n")[2])
+    models.lookups(Path("export/1604304645"), users=models.USERS)
+    os.environ.update(GRAPHEDIT_STORE_RANKER_URL=server.url, SERVING="serving")
+    for export in ("1604304644", "1604304645", "1604304645"):
+        os.environ["EXPORT"] = f"export/{export}"
+        shell = ["bash", "-eo", "pipefail", "-c", 'graphedit() { echo "$@"; }\n' + script]
+        for line in subprocess.check_output(shell, text=True).splitlines():
+            status, _, err = cli(*line.split())
+            assert status == 0, err
+    assert [v.base_version for v in graphedit.versions(server.url)] == [None, "1604304644"]
+
+
+def test_links():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), target
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)
+                assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
+
+
+def test_every_flag_name_and_permission_is_documented():
+    flags = {f"--{flag}" for _, *lists in VERBS.values() for flag in " ".join(lists).split()}
+    wanted = [*flags, *graphedit.__all__, f"{PUBLISHING}\n", f"{SERVING}\n"]
+    assert [text for text in wanted if text not in EVERYTHING] == []

@@ -1,0 +1,140 @@
+"""Three exports of a model whose vocabulary changes: deltas, a rollback and a clean-up.
+
+    python tools/examples/changing_vocabulary.py WORK_DIR [REDIS_URL]
+
+The table has a fixed number of rows. Each day the least frequent tokens make way for new ones, and
+the others keep their rows and so their vectors. A client queries throughout, checking each answer.
+Without a URL, a private Redis runs for as long as the example does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import graphedit
+from graphedit.local_redis import private_redis
+
+ROWS, WIDTH, PREFIX = 2000, 16, "tokens:"
+
+
+class Trainer:
+    def __init__(self) -> None:
+        self.generator = np.random.default_rng(0)
+        self.tokens = [f"token{number}" for number in range(ROWS)]
+        self.counts = Counter(self.tokens)
+        self.table = tf.Variable(self._fresh(ROWS + 1), name="tokens")  # The last row is "unknown".
+
+    def _fresh(self, count: int) -> Any:
+        return self.generator.normal(0, 0.1, (count, WIDTH)).astype(np.float32)
+
+    def train(self, day: int) -> None:
+        seen = [f"token{rank % ROWS}" for rank in self.generator.zipf(1.5, 1000)]
+        self.counts.update(seen := seen + [f"new{day}_{number}" for number in range(20)] * 5)
+        # The most frequent newcomers take the rows of the least frequent tokens, if they beat them.
+        newcomers = sorted(set(seen) - set(self.tokens), key=lambda t: (-self.counts[t], t))
+        rarest = sorted(range(ROWS), key=lambda row: self.counts[self.tokens[row]])
+        for token, row in zip(newcomers, rarest, strict=False):
+            if self.counts[token] > self.counts[self.tokens[row]]:
+                self.tokens[row] = token
+                self.table[row].assign(self._fresh(1)[0])
+        # Neighbours are pulled together. Plain SGD changes only the rows that it saw.
+        with tf.GradientTape() as tape:
+            vectors = tf.gather(self.table, self._vocabulary().lookup(tf.constant(seen)))
+            loss = tf.reduce_mean(tf.square(vectors[1:] - vectors[:-1]))
+        self.table.scatter_sub(tape.gradient(loss, self.table))
+
+    def _vocabulary(self) -> Any:
+        rows = tf.lookup.KeyValueTensorInitializer(self.tokens, np.arange(ROWS))
+        return tf.lookup.StaticHashTable(rows, default_value=ROWS)
+
+    def export(self, path: Path) -> dict[str, Any]:
+        """Returns each token's vector."""
+        root = tf.Module()
+        root.table, root.vocabulary = self.table, self._vocabulary()
+        serve = tf.function(lambda t: {"vector": tf.gather(root.table, root.vocabulary.lookup(t))})
+        spec = tf.TensorSpec([None], tf.string, "token")
+        tf.saved_model.save(root, str(path), serve.get_concrete_function(spec))
+        return dict(zip(self.tokens, self.table.numpy(), strict=False))
+
+
+class Client:
+    """Stands in for a model server and its traffic."""
+
+    def __init__(self) -> None:
+        self.answers: Counter[str] = Counter()
+        self._stop = threading.Event()
+
+    def switch_to(self, path: Path, vectors: dict[str, Any]) -> None:
+        self._current = path.name, tf.saved_model.load(str(path)), vectors
+        self._query()
+        print(f"serving version {path.name}")
+
+    def _query(self) -> None:
+        version, model, vectors = self._current
+        got = model.signatures["serving_default"](token=tf.constant(list(vectors)))["vector"]
+        np.testing.assert_array_equal(got, list(vectors.values()))
+        self.answers[version] += 1
+
+    @contextlib.contextmanager
+    def querying(self) -> Iterator[None]:
+        def repeat() -> None:
+            while not self._stop.wait(0.02):
+                self._query()
+
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(repeat)
+            try:
+                yield
+            finally:
+                self._stop.set()
+            running.result()
+
+
+def run(folder: Path, url: str) -> None:
+    graphedit.load_op_library()
+    trainer, client, vectors, serving = Trainer(), Client(), {}, folder / "serving"
+
+    def publish(day: int, base: int | None) -> None:
+        trainer.train(day)
+        vectors[day] = trainer.export(export := folder / "export" / str(day))
+        rows = {"token": trainer.tokens}
+        report = graphedit.convert(
+            export, serving, url, key_prefix=PREFIX, base_version=base, test_data_path=rows
+        )
+        print(f"version {day}: {report.keys_written} keys written, {report.verification.verdict}")
+        client.switch_to(serving / str(day), vectors[day])
+
+    publish(1, None)
+    with client.querying():
+        publish(2, base=1)
+        publish(3, base=2)  # Version 2 is a delta, so its base is used.
+
+        # Rolling back is serving the old folder. Then only what that folder needs has to stay.
+        client.switch_to(serving / "2", vectors[2])
+        for day in (1, 3):
+            shutil.rmtree(serving / str(day))
+        dropped = graphedit.drop(url, keep_last=0, key_prefix=PREFIX, protect_dir=serving, yes=True)
+    print(f"dropped {[version.version for version in dropped.versions]}; spared {dropped.spared}")
+    print(f"right answers by version: {dict(client.answers)}")
+
+
+def main(work_dir: str, redis_url: str | None = None) -> None:
+    with contextlib.nullcontext(redis_url) if redis_url else private_redis() as url:
+        run(Path(work_dir), url)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])
