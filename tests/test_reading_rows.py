@@ -96,6 +96,12 @@ def test_parquet_globs_and_data_in_memory(file, tmp_path):
         assert feeds(data) == FEEDS
 
 
+def test_the_name_decides_where_the_first_line_cannot(file):
+    assert feeds(file("[Export]\n" + CSV, "rows.csv")) == FEEDS
+    with pytest.raises(GraphEditError, match="line 1 is not valid JSON"):
+        sample(file("// Export\n" + JSONL, "rows.jsonl"))
+
+
 def test_input_map(file):
     assert feeds(file(CSV.replace("user_id", "who")), input_map={"user_id": "who"}) == FEEDS
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
 import json
 import logging
 import os
@@ -27,6 +28,8 @@ _FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
 
 def main(words: Sequence[str] | None = None) -> int:
     verb, flags = arguments.parse(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     verbose, as_json, junit = (flags.pop(name, None) for name in ("verbose", "json", "junit_xml"))
     # A cancelled CI job cleans up as Ctrl-C does.
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -79,6 +79,7 @@ class Scorer:
                 )
             meta, self.tensors = expose_embeddings(folder.meta, name)
         self._model = Served(folder.path, tags, folder.path, meta)
+        self._kind = "lookup" if embed_only else "output"
         self._plain: dict[str, bool] | None = None  # For each column: one value a row, or a list.
 
     def close(self) -> None:
@@ -128,8 +129,8 @@ class Scorer:
         ]
         if not per_row:
             raise GraphEditError(
-                f"signature {request.signature!r} gives no result for each row. Choose another "
-                "--signature"
+                f"no {self._kind} of signature {request.signature!r} gives a result for each row. "
+                "Choose another --signature"
             )
         if others := [name for name in self.tensors if name not in per_row]:
             self._notices.add(f"left out, for giving no result for each row: {listed(others)}")

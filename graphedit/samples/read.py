@@ -105,10 +105,18 @@ def _read_file(path: str, wanted: Wanted) -> Iterator[Batch]:
             yield from read_labelled_lines(file, path)
         else:
             lines = io.TextIOWrapper(file, "utf-8-sig", newline="")
-            if first_line.startswith((b"{", b"[")):
+            if _is_json(path, first_line):
                 yield from read_json_lines(lines, path)
             else:
                 yield from read_delimited(lines, path, *wanted)
+
+
+def _is_json(path: str, first_line: bytes) -> bool:
+    """Where the first line is no row but a title or a comment, only the name can tell."""
+    ending = path.lower().removesuffix(".gz").rpartition(".")[2]
+    if first_line.startswith(b"["):
+        return ending not in ("csv", "tsv")
+    return first_line.startswith(b"{") or ending in ("json", "jsonl", "ndjson")
 
 
 def _read_memory(data: Any) -> Iterator[Batch]:
