@@ -24,6 +24,11 @@ BLOCK_BYTES = 4 << 20
 def checked(path: Path) -> str:
     """The path as text. An unknown scheme is refused: it might be taken for a local folder."""
     text = os.fspath(path).removeprefix("file://")
+    if any("\ud800" <= letter <= "\udfff" for letter in text):
+        raise GraphEditError(
+            f"{text!a} is no text in this locale, and TensorFlow opens only UTF-8 paths. Set "
+            "LC_ALL=C.UTF-8, or rename it"
+        )
     scheme, remote, _ = text.partition("://")
     known = sorted(filter(None, gfile.get_registered_schemes()))
     if remote and scheme not in known:

@@ -139,6 +139,7 @@ def test_what_is_no_saved_model_says_what_to_pass(run, copy, tmp_path):
     assert_refused(run(copy / "variables" / "variables"), "is a checkpoint")
     assert_refused(run(tmp_path / "nothing"), "does not exist")
     assert_refused(run("nosuch://bucket/1"), "no file system for nosuch://")
+    assert_refused(run(os.fsdecode(b"caf\xe9")), "only UTF-8 paths")
     assert run(copy)[0] == 0
     assert_refused(run(tmp_path / "out" / "1"), "is already converted")
 
