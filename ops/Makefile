@@ -43,7 +43,7 @@ $(BUILD)/hiredis/%.o: $(HIREDIS)/read.h
 
 $(ROOT)/hiredis/read.h:
 	"$(PYTHON)" -m pip download --quiet --no-deps --no-binary hiredis $(PIP_FLAGS) --require-hashes \
-	  -r hiredis.txt -d $(ROOT)/download
+	  --ignore-requires-python -r hiredis.txt -d $(ROOT)/download
 	mkdir -p $(@D)
 	tar -xzmf $(ROOT)/download/hiredis-*.tar.gz -C $(@D) --strip-components=3 --wildcards '*/vendor/hiredis/*'
 
