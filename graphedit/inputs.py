@@ -32,6 +32,7 @@ class SignatureSpec:
     name: str
     inputs: tuple[InputSpec, ...]
     features: tuple[FeatureSpec, ...] = ()
+    parses_records: bool = True  # False if nothing in the model could read a tf.Example.
 
     @property
     def single_string(self) -> InputSpec | None:

@@ -111,3 +111,19 @@ def test_auto_settles_on_the_fastest_batch_size():
     for _ in range(30):
         sizer.record(sizer.size, sizer.size / rows_per_second[sizer.size])
     assert sizer.size == 1024
+
+
+def test_each_format_holds_the_results_or_says_why_not(tmp_path):
+    def serve(text):
+        return {"bytes": text + b"\xff", "ratio": tf.strings.length(text) / 0}
+
+    model = models.save(
+        tmp_path / "1", tf.Module(), serve, tf.TensorSpec([None], tf.string, "text")
+    )
+    graphedit.predict(model, {"text": ["a"]}, lines := tmp_path / "out.jsonl")
+    assert lines.read_text() == '{"text": "a", "bytes": "a\\\\xff", "ratio": null}\n'
+    graphedit.predict(model, {"text": ["a"]}, parquet := tmp_path / "out.parquet")
+    assert list(pd.read_parquet(parquet)["bytes"]) == [b"a\xff"]
+    late = {"text": ["a"] * 4097, "more": [{"x": 1}] * 4096 + [{"x": 1, "y": 2}]}
+    with pytest.raises(graphedit.GraphEditError, match="'more' have no single type"):
+        graphedit.predict(model, late, parquet)

@@ -206,3 +206,52 @@ def test_stratifying_reaches_a_rare_group_and_repeats_by_seed():
 )
 def test_group_weightings(weighting, small):
     assert allocate({"a": 100, "b": 10_000}, 110, weighting) == {"a": small, "b": 110 - small}
+
+
+WORD = SignatureSpec("s", (InputSpec("word", "string", (None,)),), parses_records=False)
+WORDS = SignatureSpec("s", (InputSpec("word", "string", (None, None)),))
+
+
+def test_a_row_that_repeats_the_inputs_name_is_no_header(file):
+    rows = file(pd.DataFrame({"word": ["a", "word", "b"]}).to_csv())
+    assert feeds(rows, WORD) == {"word": [b"a", b"word", b"b"]}
+
+
+def test_lists_of_strings_as_pandas_and_numpy_write_them(file):
+    rows = file(pd.DataFrame({"word": [["a", "it's"], "[CLS]"]}).to_csv())
+    assert feeds(rows, WORDS) == {"word": [[b"a", b"it's"], [b"[CLS]"]]}
+    for cell in (np.array(["a", "b"]), "[" * 600 + "]" * 600):
+        with pytest.raises(GraphEditError, match="line 2, column 'word'"):
+            sample(file(pd.DataFrame({"word": [cell]}).to_csv()), WORDS)
+
+
+def test_records_are_matched_by_their_features(tmp_path):
+    example = tf.train.Example(features={"feature": {"token": {"bytes_list": {"value": [b"a"]}}}})
+    with tf.io.TFRecordWriter(str(path := tmp_path / "records")) as writer:
+        writer.write(example.SerializeToString())
+    parsing = SignatureSpec("s", ONE_STRING, (FeatureSpec("word", "string", 1, False),))
+    for spec in (WORD, parsing):
+        with pytest.raises(GraphEditError, match="no column for 'word'"):
+            sample(path, spec)
+    (record,) = feeds(path, parsing, input_map={"word": "token"})["inputs"]
+    assert tf.train.Example.FromString(record).features.feature["word"].bytes_list.value == [b"a"]
+
+
+def test_a_pandas_gap_leaves_an_optional_feature_out():
+    features = FeatureSpec("age", "int64", 1, False), FeatureSpec("price", "float32", 1, False)
+    data = pd.DataFrame({"age": [3, None], "price": [None, 1.5]})
+    records = feeds(data, SignatureSpec("s", ONE_STRING, features))["inputs"]
+    assert [list(tf.train.Example.FromString(r).features.feature) for r in records] == [
+        ["age"],
+        ["price"],
+    ]
+
+
+def test_spark_folders_long_cells_and_stray_quotes(file, tmp_path):
+    file("word,more\na," + "x" * 200_000, "part-0")
+    file(b"crc\0\xff", ".part-0.crc")
+    assert feeds(tmp_path / "*", WORD) == {"word": [b"a"]}
+    with pytest.raises(GraphEditError, match="line 2 opens a quote"):
+        sample(file('n\tword\n1\t"best\n2\ttv 55"\n'), WORD)
+    with pytest.raises(GraphEditError, match="'word' is a single value"):
+        sample({"word": "cat"}, WORD)

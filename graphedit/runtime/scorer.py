@@ -79,6 +79,7 @@ class Scorer:
                 )
             meta, self.tensors = expose_embeddings(folder.meta, name)
         self._model = Served(folder.path, tags, folder.path, meta)
+        self._binary: set[str] = set()  # String columns whose first rows are no text.
         self._kind = "lookup" if embed_only else "output"
         self._plain: dict[str, bool] | None = None  # For each column: one value a row, or a list.
 
@@ -100,9 +101,8 @@ class Scorer:
                         "result for each row"
                     )
                 rows = result[np.newaxis] if request.batch is None else result[: len(positions)]
-                pieces[name].append(
-                    _to_arrow(rows.ravel() if plain[name] and rows.size == len(rows) else rows)
-                )
+                rows = rows.ravel() if plain[name] and rows.size == len(rows) else rows
+                pieces[name].append(_to_arrow(rows, name in self._binary))
             order += positions
         return {
             name: pa.concat_arrays(arrays).take(np.argsort(order))
@@ -141,12 +141,19 @@ class Scorer:
             declared = self._model.session.graph.get_tensor_by_name(tensor).shape
             shape = results[0][1][name].shape if declared.rank is None else tuple(declared)
             plain[name] = all(size == 1 for size in shape[request.batch is not None :])
+            values = results[0][1][name]
+            if values.dtype.hasobject and any(
+                v != v.decode(errors="ignore").encode() for v in values.flat
+            ):
+                self._binary.add(name)
         self._plain = plain
         return plain
 
 
-def _to_arrow(rows: NDArray[Any]) -> pa.Array:
-    if rows.dtype == object:
+def _to_arrow(rows: NDArray[Any], binary: bool) -> pa.Array:
+    if binary:
+        array = pa.array(rows.ravel(), pa.binary())
+    elif rows.dtype == object:
         array = pa.array(
             [value.decode(errors="backslashreplace") for value in rows.flat], pa.string()
         )

@@ -13,6 +13,8 @@ from graphedit.errors import GraphEditError
 from graphedit.text import listed
 
 ROWS_PER_BATCH = 4096
+# Known by its identity: a gap where the model has a default for one, and otherwise a NaN.
+PANDAS_NAN = float("nan")
 Column = Any  # An Arrow array, or a list of Python values.
 
 

@@ -14,6 +14,7 @@ from graphedit.samples.batch import ROWS_PER_BATCH, Batch, normal, repeated, uni
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
+_LONGEST_CELL = 1 << 26
 
 
 class _Header(NamedTuple):
@@ -24,7 +25,7 @@ class _Header(NamedTuple):
 
 
 def _find_header(lines: list[str], wanted: Collection[str]) -> _Header:
-    """The line and delimiter that name most of the model's inputs. Anything above it is a title."""
+    """The line and delimiter that first name most of the model's inputs. Above is a title."""
     names = {normal(name) for name in wanted}
     options = []
     for number, line in enumerate(lines):
@@ -32,7 +33,7 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> _Header:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             matches = len(names.intersection(map(normal, cells)))
             options.append(_Header(matches, sum(map(bool, cells)), number, delimiter))
-    return max(options, key=lambda header: header[:2])
+    return max(options, key=lambda h: (h.matches, -h.line if h.matches else 0, h.width))
 
 
 def read_delimited(
@@ -43,6 +44,7 @@ def read_delimited(
     if not (start := list(itertools.islice(lines, _LINES_BEFORE_HEADER))):
         return
     line = 1
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     try:
         found = _find_header(start, wanted)
         reader = csv.reader(
@@ -68,6 +70,11 @@ def read_delimited(
         line = found.line + reader.line_num + 1
         for row in reader:
             place, line = f"{path} line {line}", found.line + reader.line_num + 1
+            if found.delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+                raise GraphEditError(
+                    f"{place} opens a quote that runs over tabs and lines, which would join rows. "
+                    "Put quotes around that value and double its own"
+                )
             if _is_filler(row, header, all_text):
                 continue
             if len(row) != len(names) and (len(row) < len(names) or any(row[len(names) :])):

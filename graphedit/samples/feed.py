@@ -114,10 +114,12 @@ class Feeder:
     def _whole_rows(self, batch: Batch, only: InputSpec) -> list[bytes] | None:
         """What a single string input gets, unless a column of its own name holds it."""
         features, named = self.spec.features, self._column(batch, only.name)
-        if batch.records and (features if batch.serialised else not features):
+        if not features:
+            if batch.serialised:
+                return batch.records if self.spec.parses_records and not named else None
             return batch.records
-        if not features or (named and not any(self._column(batch, f.name) for f in features)):
-            return None if named else batch.records
+        if named and not any(self._column(batch, f.name) for f in features):
+            return None
         found = {feature: self._column(batch, feature.name) for feature in features}
         columns = {feature: column for feature, column in found.items() if column is not None}
         absent = [feature for feature in features if feature not in columns]
@@ -128,7 +130,8 @@ class Feeder:
                 f"{batch.origin} has no column for {listed(f.name for f in absent)}: the model's "
                 "defaults apply"
             )
-        return build_examples(batch, columns)
+        renamed = any(feature.name != column for feature, column in columns.items())
+        return batch.records if batch.serialised and not renamed else build_examples(batch, columns)
 
     def _missing(self, batch: Batch, names: list[str]) -> CannotFeedError:
         return CannotFeedError(

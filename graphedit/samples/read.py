@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from graphedit import files
 from graphedit.errors import GraphEditError, UsageError
 from graphedit.samples.batch import (
+    PANDAS_NAN,
     ROWS_PER_BATCH,
     Batch,
     Column,
@@ -50,10 +51,18 @@ def expand(pattern: files.Path) -> list[str]:
             raise GraphEditError(
                 f"{path} is a folder. Pass a file, or a pattern such as '{path}/*'"
             )
-        found = [path] if files.gfile.exists(path) else sorted(files.gfile.glob(path))
+        found = [path] if files.gfile.exists(path) else _matches(path)
         if paths := [p for p in found if not files.gfile.isdir(p)]:
             return paths
     raise GraphEditError(f"there is no file {path}. Check the path")
+
+
+def _matches(pattern: str) -> list[str]:
+    """Without the checksums and markers that Spark and Hadoop leave beside their parts."""
+    hidden = () if os.path.basename(pattern).startswith((".", "_")) else (".", "_")
+    return sorted(
+        p for p in files.gfile.glob(pattern) if not os.path.basename(p).startswith(hidden)
+    )
 
 
 def read_rows(data: Any, wanted: Wanted) -> Iterator[Batch]:
@@ -96,11 +105,7 @@ def _read_file(path: str, wanted: Wanted) -> Iterator[Batch]:
         if is_tfrecord(start):
             yield from read_examples(path, compressed)
         elif start.startswith(b"PAR1\x15"):
-            done = 0
-            parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
-            for table in parquet.iter_batches(ROWS_PER_BATCH, use_threads=False):
-                yield from_arrow(table, path, done + 1)
-                done += len(table)
+            yield from _read_parquet(file, path)
         elif SEPARATOR in first_line and b"\0" not in start:
             yield from read_labelled_lines(file, path)
         else:
@@ -109,6 +114,17 @@ def _read_file(path: str, wanted: Wanted) -> Iterator[Batch]:
                 yield from read_json_lines(lines, path)
             else:
                 yield from read_delimited(lines, path, *wanted)
+
+
+def _read_parquet(file: IO[bytes], path: str) -> Iterator[Batch]:
+    done = 0
+    try:
+        parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+        for table in parquet.iter_batches(ROWS_PER_BATCH, use_threads=False):
+            yield from_arrow(table, path, done + 1)
+            done += len(table)
+    except OSError as error:  # Arrow's class for a damaged page. Our own reads raise OpError.
+        raise pa.ArrowInvalid(str(error)) from error
 
 
 def _is_json(path: str, first_line: bytes) -> bool:
@@ -133,6 +149,11 @@ def _read_memory(data: Any) -> Iterator[Batch]:
             "Arrow table or a dict of arrays"
         )
     names, columns = [str(name) for name in data], [getattr(c, "array", c) for _, c in data.items()]
+    for name, column in zip(names, columns, strict=True):
+        if isinstance(column, (str, bytes)) or not hasattr(column, "__len__"):
+            raise UsageError(
+                f"column {name!r} is a single value. Give a list, with one for each row"
+            )
     lengths = {len(column) for column in columns}
     if len(lengths) > 1:
         raise UsageError(
@@ -151,13 +172,10 @@ def _read_memory(data: Any) -> Iterator[Batch]:
 def _column(values: Any) -> Column:
     if isinstance(values, (pa.Array, pa.ChunkedArray)):
         return values.to_pylist()
-    if hasattr(
-        values, "isna"
-    ):  # From pandas, where a NaN among floats is a value and elsewhere a gap.
-        if values.dtype.kind not in "iufb" or (values.dtype.kind != "f" and values.isna().any()):
-            return [
-                None if gap else value for value, gap in zip(values, values.isna(), strict=True)
-            ]
+    if hasattr(values, "isna"):  # From pandas.
+        if values.dtype.kind not in "iufb" or values.isna().any():
+            gap = PANDAS_NAN if values.dtype.kind == "f" else None
+            return [gap if na else value for value, na in zip(values, values.isna(), strict=True)]
         values = np.asarray(values)
     elif hasattr(values, "numpy"):
         values = values.numpy()

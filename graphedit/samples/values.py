@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import json
 import math
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from graphedit.errors import GraphEditError
-from graphedit.samples.batch import Batch, Column
+from graphedit.samples.batch import PANDAS_NAN, Batch, Column
 from graphedit.samples.lines import JsonNumber
 
 # ".0" is how pandas writes integers beside a gap. ".000" could be a thousands separator.
@@ -27,6 +28,7 @@ _NUMBER = re.compile(
 )
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?\s*")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_DEEPEST_LIST = 16
 _JSON = json.JSONDecoder(parse_float=JsonNumber.parse)
 
 
@@ -40,7 +42,7 @@ def bad_cell(place: str, column: str, value: Any, why: object) -> GraphEditError
 
 
 def is_gap(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    return value is None or value is PANDAS_NAN or (isinstance(value, str) and not value.strip())
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -131,14 +133,28 @@ def converter(dtype: str, batch: Batch, values: list[Any]) -> Callable[[Any], An
     return _floating(dtype, commas)
 
 
-def nested(value: Any, convert: Callable[[Any], Any], lists_in_text: bool) -> Any:
-    """Converts a value, or each value of a list. A CSV cell holds a list as JSON."""
+def _list_in(text: str) -> Any:
+    """A list as JSON, or as pandas writes it. Other text in brackets, such as [CLS], is a value."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return _JSON.decode(text)
+    with contextlib.suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        # numpy leaves out the commas, and Python would then join the strings.
+        if repr(parsed := ast.literal_eval(text.strip())) == text.strip():
+            return parsed
+    if re.match(r"[\s\[]+['\"]", text):
+        raise BadValueError('is no list such as ["a", "b"]')
+    return text
+
+
+def nested(value: Any, convert: Callable[[Any], Any], lists_in_text: bool, depth: int = 0) -> Any:
+    """Converts a value, or each value of a list."""
     if lists_in_text and isinstance(value, str) and value.lstrip().startswith("["):
-        with contextlib.suppress(ValueError, RecursionError):
-            value = _JSON.decode(value)
-    if isinstance(value, (list, tuple, np.ndarray)):
-        return [nested(item, convert, False) for item in value]
-    return convert(value)
+        value = _list_in(value)
+    if not isinstance(value, (list, tuple, np.ndarray)):
+        return convert(value)
+    if depth == _DEEPEST_LIST:
+        raise BadValueError(f"has lists more than {_DEEPEST_LIST} deep")
+    return [nested(item, convert, False, depth + 1) for item in value]
 
 
 def convert_quickly(column: Column, dtype: str) -> NDArray[Any] | None:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from graphedit import files
 from graphedit.errors import GraphEditError, UsageError
 from graphedit.samples.batch import Column, normal, values_of
+from graphedit.samples.lines import JsonNumber
 from graphedit.text import listed
 
 Columns = dict[str, Column]
@@ -78,10 +79,19 @@ def _text(value: Any) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False, default=_text).encode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_text).encode
+
+
+def _to_json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except ValueError:  # JSON has no NaN or infinity, so they become null.
+        return _encode(json.loads(json.dumps(value, default=_text), parse_constant=lambda _: None))
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, JsonNumber):
+        return value.text
     if value is None or isinstance(value, (int, float)):
         return value
     value = value if isinstance(value, (str, list, dict)) else _text(value)
@@ -108,6 +118,15 @@ def _write_json_lines(file: IO[bytes], batches: Iterable[Columns]) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's cast would drop the fields of an object that the type lacks."""
+    if array.type != kind and pa.types.is_nested(kind):
+        both = [pa.schema({"": option}) for option in (kind, array.type)]
+        if pa.unify_schemas(both, promote_options="permissive") != both[0]:
+            raise pa.ArrowInvalid(f"first {kind}, later {array.type}")
+    return array.cast(kind)
+
+
 def arrow_tables(batches: Iterable[Columns]) -> Iterator[pa.Table]:
     """The first batch fixes the column types."""
     schema = None
@@ -116,8 +135,8 @@ def arrow_tables(batches: Iterable[Columns]) -> Iterator[pa.Table]:
         for name, column in batch.items():
             try:
                 array = pa.array(column) if isinstance(column, list) else column
-                arrays[name] = array.cast(schema.field(name).type) if schema else array
-            except (pa.ArrowException, OverflowError) as error:
+                arrays[name] = _cast(array, schema.field(name).type) if schema else array
+            except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
                 raise GraphEditError(
                     f"the values of column {name!r} have no single type ({error}). Write .jsonl or "
                     ".csv instead"
