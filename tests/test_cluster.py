@@ -95,9 +95,10 @@ def test_no_request_or_upload_fails_during_a_reshard(simple, convert, nodes, tmp
     assert_serves(path, table=table)
 
 
-def test_service_resumes_after_a_failover(simple, convert, real_redis):
+@pytest.mark.parametrize("prefix", ["", "{b}"])  # With this hash tag, no redirect is ever seen.
+def test_service_resumes_after_a_failover(simple, convert, real_redis, prefix):
     with cluster("--cluster-node-timeout", "1500", replicas=1) as nodes:
-        served = Session(path := convert(simple, nodes[0].url).path)
+        served = Session(path := convert(simple, nodes[0].url, key_prefix=prefix).path)
         assert_serves(served)
         primary = client(nodes[0])
         offset = primary.info()["master_repl_offset"]

@@ -26,7 +26,10 @@ class Fetcher {
       std::vector<Transfer> transfers = topology_.clustered() ? PlanCluster() : PlanSingle();
       RunTransfers(transfers, probe_key_, deadline_, &meanwhile);
       RETURN_IF_ERROR(Collect(transfers));
-      if (!unfinished_) return row_error_;
+      if (!unfinished_) {
+        topology_.Recognise(probe_key_, deadline_);
+        return row_error_;
+      }
       const bool moved = stale_ && !deadline_.passed() && topology_.Refresh(probe_key_, deadline_);
       if (!moved && HasServerDown()) return Explain();
       // Redirects and dropped connections are retried at once; a lasting fault is not hammered.

@@ -54,6 +54,27 @@ std::vector<Server*> Topology::Known() {
   return known;
 }
 
+void Topology::Recognise(const std::string& probe_key, const Deadline& deadline) {
+  if (clustered_ || recognised_ || !settings_->service.empty() || recognised_.exchange(true))
+    return;
+  // Only a cluster's node refuses keys of two slots. A proxy might pass CLUSTER SLOTS on to one.
+  // The second key keeps the prefix, for an ACL's sake, unless that is a hash tag.
+  std::string other = probe_key + ".";
+  if (SlotOf(other) == SlotOf(probe_key))
+    other = SlotOf("graphedit") == SlotOf(other) ? "graphedit." : "graphedit";
+  std::unique_ptr<Connection> connection;
+  Reply reply;
+  if (!seed_->Acquire(probe_key, deadline, &connection).ok() ||
+      !connection->Call(EncodeCommand({"MGET", probe_key, other}), deadline, &reply).ok()) {
+    recognised_ = false;
+    return;
+  }
+  seed_->Release(std::move(connection));
+  if (!reply.IsError("CROSSSLOT")) return;
+  SetClustered();
+  Refresh(probe_key, deadline);
+}
+
 bool Topology::Refresh(const std::string& probe_key, const Deadline& deadline) {
   std::unique_lock lock(refresh_mutex_, std::try_to_lock);
   if (!lock || Clock::now() - last_refresh_ < kRefreshGap) return false;
