@@ -10,6 +10,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from graphedit import files
 from graphedit.errors import GraphEditError, UsageError, VerificationError
+from graphedit.graph.converted import changed_rows
 from graphedit.graph.describe import describe_signatures, graph_text
 from graphedit.graph.rewrite import Rewritten, rewrite
 from graphedit.inputs import Sample
@@ -20,17 +21,17 @@ from graphedit.reports import VerifyReport
 from graphedit.runtime.child import run_in_child
 from graphedit.runtime.compare import Tolerance
 from graphedit.runtime.trial import Trial
-from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE, fingerprint
+from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE, Folder, fingerprint, has_graph
 from graphedit.savedmodel.output import ID_FILE, Output
-from graphedit.savedmodel.record import RECORD_FILE, Record
+from graphedit.savedmodel.record import RECORD_FILE, Record, read_record
 from graphedit.savedmodel.shrink import write_shrunk
 from graphedit.store.address import Address, variable_stem
 from graphedit.store.client import Client
-from graphedit.store.delta import root_base
+from graphedit.store.delta import require_base, root_base
 from graphedit.store.keys import VersionKeys
 from graphedit.store.manifest import Manifest
 from graphedit.store.upload import Upload, whole_placements
-from graphedit.tables import Target
+from graphedit.tables import Bytes, Target
 from graphedit.verification import prepare_sample
 
 
@@ -73,6 +74,9 @@ class Conversion:
         self.upload: Upload | None = None
         self.keys_written = self.bytes_written = 0
         self._publishing_to: Output | None = None
+        # From the folder of an earlier run of this very delta, whose choice of rows stands.
+        self._earlier: Record | None = None
+        self._earlier_changes: dict[str, Bytes] = {}
 
     @functools.cached_property
     def address(self) -> Address:
@@ -84,14 +88,26 @@ class Conversion:
 
     @functools.cached_property
     def base(self) -> Manifest | None:
-        return root_base(self.client, self._base_keys) if self._base_keys else None
+        if not (earlier := self._earlier):
+            return root_base(self.client, self._base_keys) if self._base_keys else None
+        keys = VersionKeys(self.keys.key_prefix, earlier.base_version or "")
+        return (
+            require_base(self.client, keys, earlier.base_digest) if self._earlier_changes else None
+        )
 
     def disconnect(self) -> None:
         if "client" in self.__dict__:
             self.client.servers.close()
 
-    def _digest(self, base: Manifest | None) -> str:
-        return self.original.plan.digest(base.digest if base else "")
+    @property
+    def _base_identity(self) -> tuple[str | None, str | None]:
+        if self._earlier:
+            return self._earlier.base_version, self._earlier.base_digest
+        return (self.base.version, self.base.digest) if self.base else (None, None)
+
+    @property
+    def _digest(self) -> str:
+        return self.original.plan.digest(self._base_identity[1] or "")
 
     @functools.cached_property
     def rewritten(self) -> Rewritten:
@@ -101,7 +117,7 @@ class Conversion:
         placements = (
             self.upload.placements
             if self.upload
-            else whole_placements(plan.tables, self.keys, self._digest(None))
+            else whole_placements(plan.tables, self.keys, plan.digest())
         )
         target = Target(
             self.keys.version,
@@ -118,11 +134,11 @@ class Conversion:
 
     @functools.cached_property
     def record(self) -> Record:
-        original, base = self.original, self.base
+        original, (base_version, base_digest) = self.original, self._base_identity
         return Record(
             version=self.keys.version,
             key_prefix=self.keys.key_prefix,
-            digest=self._digest(base),
+            digest=self._digest,
             source=fingerprint(original.meta, original.folder),
             url=self.url,
             store=self.store or "",
@@ -131,8 +147,8 @@ class Conversion:
             store_as=original.store_as
             if any(t.stored_format != "raw" for t in original.plan.tables)
             else None,
-            base_version=base.version if base else None,
-            base_digest=base.digest if base else None,
+            base_version=base_version,
+            base_digest=base_digest,
         )
 
     @contextlib.contextmanager
@@ -145,7 +161,7 @@ class Conversion:
             if self.upload and not self._has_appeared() and not self.upload.claim.abandon():
                 self.notices.add(
                     "rows of this run may be left in Redis. Running it again resumes; "
-                    f"`graphedit drop --model_version {self.keys.version}` removes them"
+                    f"{self.keys.drop_command(self.address.url)} removes them"
                 )
             self.upload = None
             raise
@@ -159,7 +175,7 @@ class Conversion:
 
     def upload_rows(self) -> int:
         self.original.require_tables()
-        tables, digest = self.original.plan.tables, self._digest(self.base)
+        tables, digest = self.original.plan.tables, self._digest
         if any(not part.constant for table in tables for part in table.parts):
             self.original.rows.require_checkpoint()
         self.upload = Upload(
@@ -172,7 +188,8 @@ class Conversion:
             self.base,
             self._rate,
         )
-        self.keys_written = self.upload.run()
+        self.upload.use_changes(self._earlier_changes)
+        self.keys_written = self.upload.run(compare_with_base=not self._earlier)
         if self.base:
             self.__dict__.pop("rewritten", None)
         return self.keys_written
@@ -180,6 +197,10 @@ class Conversion:
     def open_output(self, output_dir: files.Path) -> Output:
         source = self.original.folder
         output = Output(output_dir, self.keys.version, source.path if source else None)
+        earlier = read_record(output.path) if self._base_keys and not self.upload else None
+        if earlier and earlier.base_version and has_graph(output.path):
+            self._earlier = earlier
+            self._earlier_changes = changed_rows(Folder(output.path, self.original.tags).meta)
         output.holds(self.record)
         output.require_writable()
         return output

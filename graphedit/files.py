@@ -108,6 +108,11 @@ def size(path: str) -> int:
         return int(gfile.stat(path).length)
 
 
+def modified(path: str) -> float:
+    with reading(path):
+        return os.stat(path).st_mtime if is_local(path) else gfile.stat(path).mtime_nsec / 1e9
+
+
 def open_file(path: str, mode: str) -> IO[bytes]:
     """A GFile behind the io interface, which gzip, csv and pyarrow expect."""
     raw = _Raw(gfile.GFile(path, mode), mode)

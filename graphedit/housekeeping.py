@@ -13,7 +13,7 @@ from graphedit.store.address import Address
 from graphedit.store.cleanup import all_but_last, deltas_of, drop_version, needed_error
 from graphedit.store.client import Client
 from graphedit.store.keys import VersionKeys
-from graphedit.store.manifest import DROPPING, Manifest, all_manifests, read_manifest
+from graphedit.store.manifest import DROPPING, Manifest, all_manifests, read_manifest, read_version
 
 _Path = str | os.PathLike[str]
 
@@ -80,7 +80,12 @@ def drop(
 def _named(
     client: Client, keys: VersionKeys, protected: set[str]
 ) -> tuple[list[Manifest], dict[str, str]]:
-    if not (manifest := read_manifest(client, keys.stem)):
+    if not (manifest := read_version(client, keys)):
+        if client.call("GET", keys.digest_key) and not read_manifest(client, keys.stem):
+            raise GraphEditError(
+                f"version {keys.version} has lost its manifest, which lists its keys. Restore it "
+                "with `graphedit upload`, then drop it"
+            )
         return [], {
             keys.version: "this Redis holds no such version of graphedit's under this prefix"
         }
@@ -95,14 +100,17 @@ def _named(
 
 
 def _held_by(folder: _Path, key_prefix: str) -> set[str]:
-    """The stems of a serving folder's versions, or of the one model that the folder is."""
+    """The stems of the models in or below a folder."""
     from graphedit import files
     from graphedit.savedmodel.record import read_record
 
-    with files.reading(path := files.checked(folder)):
-        names = [name.rstrip("/") for name in files.gfile.listdir(path)]
-    stems = {key_prefix + name for name in names}  # A folder that is still being copied counts too.
-    for model in (path, *(files.join(path, name) for name in names)):
-        if files.gfile.isdir(model) and (record := read_record(model)):
-            stems |= {record.key_prefix + record.version}
+    stems, stack = set(), [files.checked(folder)]
+    while stack:
+        if record := read_record(path := stack.pop()):
+            stems.add(record.key_prefix + record.version)
+            continue
+        with files.reading(path):
+            names = [name.rstrip("/") for name in files.gfile.listdir(path)]
+        stems.update(key_prefix + name for name in names)  # One that is being copied counts too.
+        stack += filter(files.gfile.isdir, (files.join(path, name) for name in names))
     return stems

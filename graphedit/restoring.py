@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from graphedit import files
 from graphedit.errors import GraphEditError
@@ -11,7 +12,7 @@ from graphedit.options import Names, require_range, split_names
 from graphedit.original import Original
 from graphedit.reports import UploadReport
 from graphedit.savedmodel.folder import Folder
-from graphedit.savedmodel.record import require_record
+from graphedit.savedmodel.record import RECORD_FILE, require_record
 from graphedit.store.address import Address
 from graphedit.store.client import Client
 from graphedit.store.delta import require_base
@@ -72,6 +73,8 @@ def upload(
             original.notices.add,
             base,
             max_upload_mb_per_s,
+            # So that restoring old versions does not make them the newest for --keep_last.
+            created=min(time.time(), files.modified(files.join(converted.path, RECORD_FILE))),
         )
         job.use_changes(changes)
         report = UploadReport(record.version, address.url, passed=True, notices=original.notices)

@@ -184,6 +184,8 @@ def test_an_output_folder_that_cannot_be_used(copy, run, store, tmp_path):
         ("--time_out 0", "--time_out is 0"),
         ("--redis_pasword s3cret", "unrecognized arguments: --redis_pasword."),
         ("--redis_url ftp://:s3cret@host", "bad Redis URL"),
+        ("--redis_url redis+sentinel://h/m?password=s3cret", "bad Redis URL"),
+        ("--redis_url=", "it is empty"),
         ("--skip_upload --base_version 1", "cannot be combined"),
         ("--store a/b", "--store 'a/b' must be"),
     ],

@@ -89,3 +89,11 @@ def test_an_absent_base_is_refused_when_publishing_and_serving(convert, export, 
     store.set("1:digest", "another model's")
     with pytest.raises(tf.errors.FailedPreconditionError, match="1:digest"):
         served(t=[0])
+
+
+def test_a_run_can_be_repeated_after_its_unneeded_base_has_gone(convert, export, server, store):
+    convert(export(1, t=USERS))
+    convert(second := export(2, t=USERS + 1), base_version=1)
+    graphedit.drop(server.url, model_version=1, yes=True)
+    store.config_set("maxmemory", 1)  # Nor does it write anything.
+    assert convert(second, base_version=1).keys_written == 0

@@ -79,3 +79,24 @@ def test_a_full_redis_can_be_cleaned(simple, convert, server, store):
     store.config_set("maxmemory", 1)
     assert graphedit.drop(server.url, model_version=1, yes=True).keys_deleted == 350
     assert not store.dbsize()
+
+
+def test_a_prefix_that_only_shares_the_stem_is_another_model(simple, convert, server):
+    convert(simple, key_prefix="ranker2")
+    assert not graphedit.drop(server.url, key_prefix="ranker", model_version=21, yes=True).versions
+    assert held(server) == ["ranker21"]
+
+
+def test_models_deeper_in_a_protected_folder_are_spared(simple, convert, server, tmp_path):
+    convert(simple)
+    assert not graphedit.drop(server.url, keep_last=0, protect_dir=tmp_path, yes=True).versions
+
+
+def test_a_base_is_still_guarded_after_the_list_of_versions_is_lost(simple, convert, server, store):
+    convert(simple)
+    convert(simple, model_version=2, base_version=1)
+    store.delete("graphedit:versions")
+    store.set("theirs:manifest", "something else")
+    with pytest.raises(graphedit.GraphEditError, match="is the base of '2'"):
+        graphedit.drop(server.url, model_version=1, yes=True)
+    assert held(server) == ["1", "2"]

@@ -2,8 +2,10 @@
 
 import os
 import resource
+import shlex
 import signal
 import time
+from unittest.mock import Mock
 
 import forks
 import models
@@ -138,7 +140,7 @@ def test_racing_runs(simple, other, server, tmp_path, same):
 def test_another_tools_keys_are_never_overwritten(simple, convert, store, others):
     store.mset({"1_1_299": "theirs", **{f"key{i}": 0 for i in range(others)}})
     before = snapshot(store)
-    with pytest.raises(graphedit.GraphEditError, match="that graphedit did not write"):
+    with pytest.raises(graphedit.GraphEditError, match="graphedit did not write"):
         convert(simple)
     assert snapshot(store) == before
 
@@ -212,3 +214,15 @@ def test_an_old_staging_folder_is_cleared_away(simple, convert, tmp_path):
         os.utime(folder, (time.time() - age,) * 2)
     convert(simple)
     assert [p.name for p in (tmp_path / "out").glob(".*")] == [".graphedit-staging-running"]
+
+
+def test_ctrl_c_on_a_resumed_run_names_the_drop_that_frees_the_version(
+    words, cli, store, monkeypatch
+):
+    words += ["--key_prefix", "my model:"]
+    with pytest.raises(EOFError):
+        forks.Fork(_run_until, "first rows", signal.SIGKILL, words).result()
+    monkeypatch.setattr(Client, "set_rows", Mock(side_effect=KeyboardInterrupt))
+    status, _, err = cli(*words)
+    assert status == 130
+    assert cli(*shlex.split(err.split("`")[1])[1:])[0] == 0 and not store.dbsize()

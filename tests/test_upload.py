@@ -50,3 +50,41 @@ def test_a_delta_is_restored_after_its_base_and_only_from_its_original(
     assert graphedit.upload(second, delta).keys_written == 1
     assert graphedit.upload(second, delta, check=True).passed
     assert_serves(delta, **tables)
+
+
+@pytest.mark.parametrize("by_converting", [False, True])
+def test_the_base_rows_that_a_delta_reads_are_restored(
+    simple, convert, store, tmp_path, by_converting
+):
+    tables = {"users": changed(USERS, 4), "items": ITEMS}
+    second = models.lookups(tmp_path / "2", **tables)
+    base, delta = convert(simple).path, convert(second, base_version=1).path
+    store.delete("1_1_77")
+    report = convert(second, base_version=1) if by_converting else graphedit.upload(second, delta)
+    assert report.keys_written == 1
+    assert_serves(delta, **tables)
+    assert_serves(base)
+
+
+@pytest.mark.parametrize(
+    "lost", [["1:manifest"], ["1:manifest", "1:digest"], ["1:manifest", "graphedit:versions"]]
+)
+def test_a_version_that_lost_its_manifest_is_restored(
+    simple, convert, server, store, tmp_path, lost
+):
+    path = convert(simple).path
+    store.delete("1_1_5", *lost)
+    other = models.lookups(tmp_path / "other" / "1", users=changed(USERS, 299), items=ITEMS)
+    with pytest.raises(graphedit.GraphEditError, match="never overwritten"):
+        graphedit.convert(other, tmp_path / "elsewhere", server.url)
+    graphedit.upload(simple, path)
+    assert_serves(path)
+    assert graphedit.drop(server.url, keep_last=0, yes=True).keys_deleted == 350
+
+
+def test_restoring_keeps_the_versions_order(simple, convert, server, store):
+    paths = [convert(simple, model_version=version).path for version in "ba"]
+    store.flushall()
+    for path in reversed(paths):
+        graphedit.upload(simple, path)
+    assert [version.version for version in graphedit.versions(server.url)] == ["b", "a"]

@@ -181,7 +181,8 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The verb, and the flags that were given."""
     verb, rest = "convert", list(words)
     if rest and not rest[0].startswith("-") and (verb := rest.pop(0)) not in VERBS:
-        _Parser(prog="graphedit").error(f"{verb!r} is no verb. Choose from {', '.join(VERBS)}")
+        word = repr(verb) if verb.isalpha() else "the first word"  # A URL may hold a password.
+        _Parser(prog="graphedit").error(f"{word} is no verb. Choose from {', '.join(VERBS)}")
     # Hyphens work as well as underscores, in a flag's name only.
     rest = [
         re.sub(r"(?<=^--)[a-z_-]+", lambda name: name[0].replace("-", "_"), word) for word in rest

@@ -19,8 +19,9 @@ import graphedit
 from graphedit.cli import arguments, render
 from graphedit.cli.junit import junit_xml
 from graphedit.errors import GraphEditError, UsageError, VerificationError
+from graphedit.options import require_range
 from graphedit.reports import VerifyReport
-from graphedit.store.address import variable_stem
+from graphedit.store.address import Address, variable_stem
 from graphedit.text import printable
 
 _FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
@@ -72,6 +73,8 @@ def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> 
         flags.setdefault("saved_model_dir", None)
     elif verb == "predict":
         _point_the_op_at_redis(flags)
+    # Written first, so that a bad path is found before the work, and a killed run shows as failed.
+    _write_junit(junit, VerifyReport(False, "the run did not finish"))
     try:
         report = getattr(graphedit, verb)(**flags)
     except VerificationError as error:
@@ -98,6 +101,9 @@ def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
 
     record = read_record(files.checked(flags["saved_model_dir"]))
     stem = variable_stem(record.store if record else None)
+    require_range("time_out", flags.get("time_out"), 1, 2**31 - 1)
+    if "redis_url" in flags:
+        Address.resolve(flags["redis_url"])
     names = {
         "redis_url": f"{stem}_URL",
         "redis_passwd": f"{stem}_PASSWORD",

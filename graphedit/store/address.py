@@ -51,6 +51,8 @@ class Address:
     @classmethod
     def resolve(cls, url: str | None, password: str = "", store: str | None = None) -> Address:
         variables = variable_stem(store)
+        if url is not None and not url.strip() and not store:
+            raise _bad_url("it is empty")
         url = url or (os.environ.get(f"{variables}_URL") if store else DEFAULT_URL)
         if not url:
             raise UsageError(
@@ -67,6 +69,8 @@ class Address:
                 raise _bad_url("a socket needs an absolute path, and only ?db= may follow it")
             endpoints: tuple[Endpoint, ...] = ((unquote(path), 0),)
         else:
+            if "?" in place:
+                raise _bad_url("it takes no ?options")
             hosts, _, database = place.partition("/")
             if sentinel := scheme.endswith("+sentinel"):
                 service, _, database = database.partition("/")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import secrets
 import time
 from collections.abc import Callable
 
 from graphedit.errors import GraphEditError
 from graphedit.store.client import Client
-from graphedit.store.keys import REGISTRY_KEY
 from graphedit.store.manifest import (
     DROPPING,
     PUBLISHED,
@@ -18,6 +18,8 @@ from graphedit.store.manifest import (
     Manifest,
     StoredTable,
     read_manifest,
+    register,
+    registered,
     update,
 )
 from graphedit.store.removal import remove_version
@@ -37,27 +39,37 @@ class Claim:
     def is_ours(self) -> bool:
         return self.manifest.claim == self._wanted.claim
 
-    def take(self, find_foreign_row: Callable[[], str | None]) -> None:
+    def take(self, find_row: Callable[[], str | None], rows_match: Callable[[], bool]) -> None:
         client, wanted, keys = self.client, self._wanted, self._wanted.keys
         while True:
-            if (found := read_manifest(client, keys.stem)) is None:
-                foreign = find_foreign_row()
-                # A row may also be that of a run which has claimed the version meanwhile.
-                if foreign and not read_manifest(client, keys.stem):
-                    raise GraphEditError(
-                        f"{client.name} already holds keys of version {keys.version} that "
-                        f"graphedit did not write, such as {foreign}. They are never overwritten. "
-                        f"{_ELSEWHERE}"
-                    )
-                client.call("SET", keys.manifest_key, wanted.to_bytes(), "NX")
-            elif joined := update(client, found, self._join):
-                self.manifest = joined
-                client.call("SADD", REGISTRY_KEY, keys.stem)
-                return
+            if found := read_manifest(client, keys.stem):
+                if joined := update(client, found, self._join):
+                    self.manifest = joined
+                    register(client, joined)
+                    return
+            elif not (row := find_row()):
+                self._create(wanted)
+            elif self._lost_its_manifest(rows_match):
+                # Under a claim of nobody's, since a failure must not remove rows that are served.
+                self._create(dataclasses.replace(wanted, claim=secrets.token_hex(8), joined=True))
+            # The row may also be that of a run which has claimed the version meanwhile.
+            elif not read_manifest(client, keys.stem):
+                raise GraphEditError(
+                    f"{client.name} already holds keys of version {keys.version} that graphedit "
+                    f"did not write for this model, such as {row}. They are never overwritten. "
+                    f"{_ELSEWHERE}"
+                )
+
+    def _lost_its_manifest(self, rows_match: Callable[[], bool]) -> bool:
+        """As when a shard is lost. Equal rows alone prove nothing: another tool may have them."""
+        keys = self._wanted.keys
+        if (digest := self.client.call("GET", keys.digest_key)) is not None:
+            return bool(digest == self._wanted.digest.encode())
+        return keys.stem in registered(self.client) and rows_match()
 
     def _join(self, found: Manifest) -> Manifest:
         where = f"version {found.keys.stem} in {self.client.name}"
-        drop = f"`graphedit drop --model_version {found.version}`"
+        drop = found.keys.drop_command(self.client.address.url)
         if found.digest != self._wanted.digest:
             unfinished = (
                 "" if found.state == PUBLISHED else f". If that upload was abandoned, run {drop}"
@@ -125,7 +137,10 @@ class Claim:
         )
 
     def abandon(self) -> bool:
-        """Removes the rows if this run made the claim and nobody joined. False if that failed."""
+        """Removes the rows if this run made the claim and nobody joined.
+
+        False if rows are left that no published version owns.
+        """
 
         def give_up(current: Manifest) -> Manifest:
             alone = self.is_ours and not current.joined and current.state != PUBLISHED
@@ -136,15 +151,12 @@ class Claim:
             if result is None and self._wrote:
                 # Rows written after a drop or an eviction would have no claim, and stay for ever.
                 result = dataclasses.replace(self._wanted, state=DROPPING)
-                if self.manifest.state == PUBLISHED or not self._reclaim(result):
+                if self.manifest.state == PUBLISHED or not self._create(result):
                     return True
             if result and result.state == DROPPING and not result.drop_mark:
                 remove_version(self.client, result)
-            return True
+            return result is None or result.state in (DROPPING, PUBLISHED)
         return False
 
-    def _reclaim(self, manifest: Manifest) -> bool:
-        return (
-            self.client.call("SET", manifest.keys.manifest_key, manifest.to_bytes(), "NX")
-            is not None
-        )
+    def _create(self, manifest: Manifest) -> bool:
+        return bool(self.client.call("SET", manifest.keys.manifest_key, manifest.to_bytes(), "NX"))

@@ -9,7 +9,15 @@ from collections.abc import Collection, Sequence
 
 from graphedit.errors import GraphEditError
 from graphedit.store.client import Client
-from graphedit.store.manifest import DROPPING, PUBLISHED, UPLOADING, Manifest, all_manifests, update
+from graphedit.store.manifest import (
+    DROPPING,
+    PUBLISHED,
+    UPLOADING,
+    Manifest,
+    all_manifests,
+    register,
+    update,
+)
 from graphedit.store.removal import remove_version
 from graphedit.text import listed
 
@@ -86,6 +94,7 @@ def drop_version(client: Client, manifest: Manifest) -> int:
             current, state=state or DROPPING, drop_mark=None, state_before_drop=None
         )
 
+    register(client, manifest)
     if not update(client, manifest, set_mark):
         return 0
     deltas = deltas_of(manifest, all_manifests(client))

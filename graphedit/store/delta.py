@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from graphedit.errors import GraphEditError
 from graphedit.store.client import Client
 from graphedit.store.keys import VersionKeys
-from graphedit.store.manifest import PUBLISHED, Manifest, StoredTable, read_manifest
+from graphedit.store.manifest import PUBLISHED, Manifest, StoredTable, read_version
 from graphedit.tables import Bytes, Chunk, Ids, Table
 
 # Beyond this share, a delta saves little and would keep its base from being dropped.
@@ -19,7 +19,7 @@ _MOSTLY_CHANGED = 0.5
 
 def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -> Manifest:
     """The published version `keys`, with this digest if one is given."""
-    base = read_manifest(client, keys.stem)
+    base = read_version(client, keys)
     if base is None or (digest and base.digest != digest):
         why = "is not in" if base is None else "holds other content in"
         raise GraphEditError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,12 @@ class VersionKeys:
     @property
     def digest_key(self) -> str:
         return f"{self.stem}:digest"
+
+    def drop_command(self, url: str) -> str:
+        """For messages. Without its prefix, it would name another model's version."""
+        words = [f"--redis_url={url}", f"--model_version={self.version}"]
+        words += [f"--key_prefix={self.key_prefix}"] * bool(self.key_prefix)
+        return f"`graphedit drop {shlex.join(words)} --yes`"
 
     def row_prefix(self, table_id: int) -> str:
         return f"{self.stem}_{table_id}_"

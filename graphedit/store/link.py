@@ -50,6 +50,9 @@ class Link:
             ) from error
         self._socket = self._connection._sock
 
+    def hurry(self) -> None:
+        self._socket.settimeout(self._connection.socket_connect_timeout)
+
     def log_in(self, user: str, password: str, advice: str) -> None:
         command = ("AUTH", user, password) if user else ("AUTH", password)
         # The reply is left out of the message: an unknown command is echoed with its arguments.
@@ -135,6 +138,7 @@ def _primary(address: Address, timeout_ms: int) -> Endpoint:
     for sentinel in address.endpoints:
         try:
             link = Link(address, sentinel, timeout_ms)
+            link.hurry()  # There may be others to ask.
             if str(reply := link.call(ask)[0]).startswith("NOAUTH"):
                 own = address.setting("SENTINEL_PASSWORD")
                 user, advice = "" if own else address.user, f"{address.variables}_SENTINEL_PASSWORD"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import time
@@ -94,9 +95,31 @@ def read_manifest(client: Client, stem: str) -> Manifest | None:
     return None if stored is None else _parse(client, key, stored)
 
 
+def registered(client: Client) -> set[str]:
+    return {stem.decode() for stem in client.call("SMEMBERS", REGISTRY_KEY)}
+
+
+def register(client: Client, manifest: Manifest) -> None:
+    """If a finished version is not listed, the list was lost, and its deltas are missing too."""
+    if manifest.keys.stem in registered(client):
+        return
+    if manifest.state in (UPLOADED, PUBLISHED):
+        for key in (key for keys in client.scan(manifest_key("*")) for key in keys):
+            with contextlib.suppress(GraphEditError, UnicodeDecodeError):  # Someone else's key.
+                found = _parse(client, key.decode(), client.call("GET", key.decode()))
+                client.call("SADD", REGISTRY_KEY, found.keys.stem)
+    client.call("SADD", REGISTRY_KEY, manifest.keys.stem)
+
+
+def read_version(client: Client, keys: VersionKeys) -> Manifest | None:
+    """Version 21 of prefix "a" has the stem of version 1 of prefix "a2", and is not that one."""
+    manifest = read_manifest(client, keys.stem)
+    return manifest if manifest and manifest.keys == keys else None
+
+
 def all_manifests(client: Client) -> list[Manifest]:
     """Oldest first."""
-    found = (read_manifest(client, stem.decode()) for stem in client.call("SMEMBERS", REGISTRY_KEY))
+    found = (read_manifest(client, stem) for stem in registered(client))
     return sorted(filter(None, found), key=lambda manifest: (manifest.created, manifest.version))
 
 

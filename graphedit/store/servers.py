@@ -61,6 +61,10 @@ class Servers:
             raise
         self._idle[endpoint].append(link)
 
+    def stop_waiting(self) -> None:
+        """From now on, a server that is away gets one more try and no more."""
+        self._given_up = True
+
     def owner(self, slot: int) -> Endpoint:
         primaries, owners = self.layout
         return primaries[int(owners[slot])]
@@ -76,7 +80,7 @@ class Servers:
                 deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                 # Once is enough: cleaning up after the failure should not wait all over again.
                 if (self._given_up and failures) or time.monotonic() > deadline:
-                    self._given_up = True
+                    self.stop_waiting()
                     raise
                 time.sleep(min(0.5, 0.02 * failures))
                 self.close()

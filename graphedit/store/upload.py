@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -43,6 +44,7 @@ class Upload:
     notify: Callable[[str], None]
     base: Manifest | None = None
     mb_per_second: float | None = None
+    created: float = field(default_factory=time.time)
     placements: dict[str, Placement] = field(init=False)
     claim: Claim = field(init=False)
 
@@ -54,6 +56,7 @@ class Upload:
             self.digest,
             self._stored(),
             secrets.token_hex(8),
+            created=self.created,
         )
         if self.base:
             manifest = dataclasses.replace(
@@ -62,12 +65,15 @@ class Upload:
         self.claim = Claim(self.client, manifest)
 
     def run(self, compare_with_base: bool = True) -> int:
-        """Claims the version and leaves it servable. Returns the number of rows written."""
-        self.claim.take(self._find_foreign_row)
+        """Claims the version and leaves it servable. Returns the number of rows written.
+
+        Without `compare_with_base`, the rows that `use_changes` left in the base are restored too.
+        """
+        self.claim.take(self._find_foreign_row, lambda: not any(t.differing for t in self.check()))
         if self.base:
             # A drop marks the base and then looks for deltas, so one of the two sees the other.
             delta.require_base(self.client, self.base.keys, self.base.digest)
-        if not self.claim.is_ours:
+        if not self.claim.is_ours or (self.base and not compare_with_base):
             self._read_through()
         if self.base and compare_with_base:
             self._find_changes(self.base)
@@ -84,11 +90,14 @@ class Upload:
         ) as advance:
             batches = self._batches(complete, samples, advance)
             written = write_rows(self.client, batches, self.claim.confirm, self.mb_per_second)
-        if complete and written:
-            self.notify(
-                f"{written:,} rows of this version were missing or damaged in Redis, and are "
-                "restored"
+        restored = written if complete else 0
+        if not compare_with_base:
+            in_base = write_rows(
+                self.client, self._base_repairs(), self.claim.confirm, self.mb_per_second
             )
+            written, restored = written + in_base, restored + in_base
+        if restored:
+            self.notify(f"{restored:,} rows were missing or damaged in Redis, and are restored")
         evicted = memory.evictions(infos)
         if (
             self.client.servers.disturbed
@@ -239,6 +248,16 @@ class Upload:
                 else:
                     yield self._prefix(table), chunk
                 advance(len(chunk.ids))
+
+    def _base_repairs(self) -> Iterator[tuple[str, Chunk]]:
+        """An unchanged row has the same bytes in this original as in the base's."""
+        for table in self.tables:
+            if not (base := self.placements[table.name].base):
+                continue
+            for chunk in self._chunks(table):
+                shared = chunk.take(~self._is_own(table, chunk))
+                wrong = delta.differences(self.client, base.key_prefix, shared)[1]
+                yield base.key_prefix, shared.take(wrong)
 
     def _require_samples(self, samples: list[tuple[Table, Chunk]]) -> None:
         for table, chunk in samples:

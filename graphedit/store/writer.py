@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from graphedit.progress import log
 from graphedit.store.client import Client
 from graphedit.tables import Chunk
 
@@ -36,6 +37,10 @@ def write_rows(
             written += len(chunk.ids)
         for write in running:
             write.result()
+    except KeyboardInterrupt:
+        log.info("stopping, once the writes on their way have ended")
+        client.servers.stop_waiting()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
     return written
