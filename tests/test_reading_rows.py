@@ -226,7 +226,8 @@ def test_lists_of_strings_as_pandas_and_numpy_write_them(file):
 
 
 def test_records_are_matched_by_their_features(tmp_path):
-    example = tf.train.Example(features={"feature": {"token": {"bytes_list": {"value": [b"a"]}}}})
+    example = tf.train.Example()
+    example.features.feature["token"].bytes_list.value.append(b"a")
     with tf.io.TFRecordWriter(str(path := tmp_path / "records")) as writer:
         writer.write(example.SerializeToString())
     parsing = SignatureSpec("s", ONE_STRING, (FeatureSpec("word", "string", 1, False),))
