@@ -76,6 +76,13 @@ def add_constant(
     return add(body, stem, "Const", (), controls, **constant_attrs(value, dtype))
 
 
+def add_stand_in(body: Body, dtype: tf.DType, controls: Sequence[str] = ()) -> Ref:
+    """A result that nobody reads. Its shape is unknown, so it contradicts no recorded one."""
+    empty = add(body, "graphedit/empty", "Const", **empty_attrs((0,), dtype))
+    attrs = {"dtype": dtype, "shape": tf.TensorShape(None)}
+    return add(body, "graphedit/result", "PlaceholderWithDefault", [empty], controls, **attrs)
+
+
 def replace(
     body: Body,
     old: Node,

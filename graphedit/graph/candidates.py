@@ -90,9 +90,10 @@ def _groups(trace: Trace, partitioned: list[Site]) -> dict[Source, Group]:
     site_of = {use: site for site in partitioned for use in site.uses}
     ways: dict[Source, set[Group]] = {}
     for source in trace.sources.values():
-        if gathers := [use for use in source.uses if use.gathers and use.serving]:
+        reads = [u for u in source.uses if u.serving and (u.gathers or u.kind is Kind.ROWS)]
+        if any(use.gathers for use in reads):
             ways[source] = {
-                site_of[use].group if use in site_of else Group((source,)) for use in gathers
+                site_of[use].group if use in site_of else Group((source,)) for use in reads
             }
     groups = {}
     for source, found in ways.items():

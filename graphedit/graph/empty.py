@@ -75,6 +75,8 @@ class Emptier:
             node = body.nodes[ref.node]
             if isinstance(value, Restored) or not value.handle:
                 _forget_shape(node, ref.output)
+            if node.op == "EnsureShape":
+                build.set_attrs(node, shape=tf.TensorShape(None))
             if isinstance(value, Restored):
                 continue
             source = value.source

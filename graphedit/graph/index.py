@@ -184,6 +184,11 @@ class Body:
                 stack += node.controls
         return found
 
+    def running(self) -> set[str]:
+        """The nodes of a function that run whenever it does."""
+        stateful = (name for name, node in self.nodes.items() if self.op_defs.is_stateful(node.op))
+        return self.ancestors([RETURN, *stateful])
+
     def in_order(self, after: Mapping[str, Sequence[str]] | None = None) -> Iterator[Node]:
         """Every node after its sources, back edges aside, and after what `after` lists for it."""
         seen: set[str] = set()

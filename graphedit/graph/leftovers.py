@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 
 from graphedit.graph.flow import Kind, Source
 from graphedit.graph.naming import key_path
@@ -43,7 +43,36 @@ def leftover_sources(
         # A dense layer's untrained slots can equal a table's, but then nothing is lost with them.
         copies = {content(source) for source in (*tables, *slots)}
         found += [source for source in idle if content(source) in copies]
-    return found
+    variables = [source for alike in by_shape.values() for source in alike]
+    return list(dict.fromkeys([*found, *_other_slots(variables, moved, names)]))
+
+
+def _other_slots(
+    variables: list[Source], moved: Collection[Source], names: Mapping[Source, str]
+) -> list[Source]:
+    """Slots of another shape: Adafactor's factors, and those of a ShardedVariable's shards."""
+    slots = []
+    owners: defaultdict[tuple[str, ...], list[Source]] = defaultdict(list)
+    for source in variables:
+        if _is_idle(source) and _OPTIMIZER_KEY.search(key_path(source)):
+            slots.append(source)
+        else:
+            owners[_words(names[source])].append(source)
+    factors = {source.shape[:-1] for source in moved if source.shape}
+
+    def belongs(slot: Source) -> bool:
+        if owner := _mentioned(names[slot], owners):
+            return all(source in moved for source in owners[owner])
+        return slot.shape in factors  # Keras 3 does not name a factor after its layer.
+
+    return [slot for slot in slots if slot.shape and belongs(slot)]
+
+
+def _mentioned(name: str, owners: Container[tuple[str, ...]]) -> tuple[str, ...]:
+    """Keras names a slot "Adam/m/users/embeddings" or "adam/users_embeddings_momentum"."""
+    words = _words(name)
+    spans = (words[i:j] for i in range(1, len(words)) for j in range(i + 1, len(words) + 1))
+    return max((span for span in spans if span in owners), key=len, default=())
 
 
 def leftover_keys(
@@ -73,11 +102,8 @@ def _is_slot(
     path = key_path(source)
     if keys.intersection(_parents(path)):  # TensorFlow 1: "table/Adam".
         return True
-    # Keras: "Adam/m/users/embeddings" or "adam/users_embeddings_momentum".
-    words = _words(name)
-    spans = (words[i:j] for i in range(1, len(words)) for j in range(i + 1, len(words) + 1))
-    if mentioned := [span for span in spans if span in owners]:
-        return owners[max(mentioned, key=len)] in moved and "/" in name
+    if owner := _mentioned(name, owners):
+        return owners[owner] in moved and "/" in name
     return bool(_OPTIMIZER_KEY.search(path))
 
 

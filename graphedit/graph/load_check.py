@@ -11,7 +11,6 @@ from graphedit.graph import build, signatures
 from graphedit.graph.index import RETURN, Body, Ref
 from graphedit.graph.kv_node import add_check
 from graphedit.graph.model import Model
-from graphedit.graph.specialise import fresh_function_name
 from graphedit.tables import Target
 
 
@@ -45,7 +44,7 @@ def _add_resource(model: Model, meta: MetaGraphDef, target: Target) -> None:
     objects.nodes[0].children.add(local_name="_graphedit_check", node_id=number)
     objects.nodes.add().resource.SetInParent()
     for method in ("_create_resource", "_initialize", "_destroy_resource"):
-        name = fresh_function_name(model, f"__inference_graphedit{method}")
+        name = model.fresh_function_name(f"__inference_graphedit{method}")
         header = FunctionDef(signature={"name": name, "is_stateful": True})
         header.signature.output_arg.add(name="done", type=tf.int32.as_datatype_enum)
         body = model.functions[name] = Body(model.op_defs, header)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -69,6 +69,32 @@ class Model:
                 stack.append((body, True))
                 stack += [(self.functions[name], False) for name in self.callees(body)]
         return order
+
+    def fresh_function_name(self, stem: str) -> str:
+        number = len(self.functions)
+        while f"{stem}_{number}" in self.functions:
+            number += 1
+        return f"{stem}_{number}"
+
+    def copy_function(self, function: Body, suffix: str) -> Body:
+        twin = function.copy(self.fresh_function_name(f"{function.name}_{suffix}"))
+        self.functions[twin.name] = twin
+        self.op_defs.add(twin.header.signature)  # TensorFlow 1 calls a function as an op.
+        return twin
+
+    def drop_uncalled(self, names: Container[str]) -> None:
+        """Removes those of these functions that nothing refers to any more."""
+        library = self.meta.graph_def.library
+        named = {
+            *self.meta.object_graph_def.concrete_functions,
+            *(name for g in library.gradient for name in (g.function_name, g.gradient_func)),
+            *(gradient.gradient_func for gradient in library.registered_gradients),
+        }
+        for body in reversed(self.bottom_up()):
+            if body.name in names and body.name not in named:
+                del self.functions[body.name]
+            else:
+                named.update(self.callees(body))
 
 
 def require_whole(body: Body, otherwise: str) -> None:

@@ -12,7 +12,7 @@ from graphedit.graph.partition import Group
 from graphedit.graph.trace import Trace
 from graphedit.text import printable
 
-_UNNAMED = re.compile(r"([Vv]ariable(_\d+)?)?")
+_UNNAMED = re.compile(r"((Sharded)?[Vv]ariable(_\d+)?)?")
 _OBJECT_KEY = "/.ATTRIBUTES/"
 
 
@@ -32,7 +32,7 @@ def source_names(trace: Trace) -> dict[Source, str]:
     attributes = {child.node_id: child.local_name for saved in objects for child in saved.children}
     for number, source in sorted(trace.objects.items()):
         if not _UNNAMED.fullmatch(name := objects[number].variable.name):
-            names[source] = name
+            names[source] = name.removesuffix("/ShardedVariable")
         elif source.kind == "constant" and not attributes.get(number, "capture_").startswith(
             "capture_"
         ):

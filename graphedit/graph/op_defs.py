@@ -28,6 +28,9 @@ class OpDefs:
         signatures = [function.signature for function in library.function]
         self._known: dict[str, OpDef | None] = {op.name: op for op in (*_OURS, *signatures)}
 
+    def add(self, signature: OpDef) -> None:
+        self._known[signature.name] = signature
+
     def get(self, op: str) -> OpDef | None:
         if op not in self._known:
             self._known[op] = op_def_registry.get(op)

@@ -20,6 +20,7 @@ from graphedit.graph.flow import Frame, Kind, Restored, Source
 from graphedit.graph.leftovers import leftover_keys, leftover_sources
 from graphedit.graph.model import Model
 from graphedit.graph.naming import source_names
+from graphedit.graph.narrow import narrow_calls
 from graphedit.graph.partition import Group, Site
 from graphedit.graph.selection import Selection
 from graphedit.graph.trace import Trace, constant_checksum
@@ -66,6 +67,8 @@ def make_plan(
     tensors = checkpoint.tensors if checkpoint else {}
     object_keys = checkpoint.object_keys() if checkpoint else {}
     trace = Trace(Model(meta), object_keys)
+    if narrow_calls(trace):
+        trace = Trace(trace.model, object_keys)
     _require_servable(trace)
     if checkpoint:
         _read_shapes(trace, checkpoint)

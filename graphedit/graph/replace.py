@@ -14,8 +14,10 @@ from graphedit.graph.index import Body, Node, Ref
 from graphedit.graph.kv_node import EMBEDDING_MARK, Lookup, add_draft
 from graphedit.graph.partition import Site
 from graphedit.graph.trace import ALIASES, ENTERS, SWITCHES
-from graphedit.graph.uses import FIND, ND_GATHERS, SEGMENT_OPS, SEGMENT_READS
+from graphedit.graph.uses import FIND, ND_GATHERS, SEGMENT_OPS, SEGMENT_READS, SLICE
 from graphedit.tables import Table
+
+_ID_TYPES = {SLICE: "Index", **dict.fromkeys(SEGMENT_READS, "Tidx")}
 
 
 def type_attr(node: Node, name: str, default: tf.DType = tf.int32) -> tf.DType:
@@ -60,10 +62,12 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
     controls = [*site.controls, *(c for part in site.uses for c in _inherited_controls(body, part))]
     controls = build.controls_without(body, controls, reads)
     dtype = (
-        tf.int64
-        if gather.op == FIND
-        else type_attr(gather, "Tidx" if gather.op in SEGMENT_READS else "Tindices")
+        tf.int64 if gather.op == FIND else type_attr(gather, _ID_TYPES.get(gather.op, "Tindices"))
     )
+    if gather.op == SLICE:
+        zero = build.add_constant(body, f"{root.name}/first", 0, tf.int32, [ids.node])
+        attrs = {"Tparams": dtype, "Tindices": tf.int32, "Taxis": tf.int32}
+        ids = build.add(body, f"{root.name}/ids", "GatherV2", [ids, zero, zero], **attrs)
     if gather.op in ND_GATHERS:
         ids = build.add(body, f"{root.name}/ids", "Squeeze", [ids], T=dtype, squeeze_dims=[-1])
     if dtype not in (tf.int32, tf.int64):
@@ -81,6 +85,8 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
         lookup = dataclasses.replace(
             lookup, options=("hash",), extra_dtypes=(tf.int64, lookup.dtype)
         )
+    elif gather.op == SLICE:
+        lookup = dataclasses.replace(lookup, options=("wrap",))
     elif gather.op in SEGMENT_OPS and lookup.poolable and not use.carrier.casts:
         extras = [gather.inputs[2]]
         lookup = dataclasses.replace(

@@ -11,13 +11,14 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from graphedit.graph import tidy, xla
 from graphedit.graph.collapse import collapse
 from graphedit.graph.empty import Emptier
-from graphedit.graph.index import RETURN, Body
+from graphedit.graph.index import Body
 from graphedit.graph.inline import inlinable_callee, inline_calls
 from graphedit.graph.kv_node import drafts
 from graphedit.graph.load_check import add_load_check
 from graphedit.graph.merge import merge_drafts
 from graphedit.graph.model import Model, require_whole
 from graphedit.graph.plan import Plan
+from graphedit.graph.reorder import defer_waits
 from graphedit.graph.specialise import specialise
 from graphedit.tables import CheckpointEdit, Target
 
@@ -77,12 +78,13 @@ def _simplify(model: Model, exact: bool) -> tuple[set[str], list[str]]:
             inlined |= inline_calls(model, body, holders)
         if drafts(body):
             collapse(body, _live(model, body), exact)
+            defer_waits(model, body)
         if xla.is_compiled(body):
             uncompiled[body.name] = xla.lift_lookups(model, body, holders)
         if body.function:
             body.header.signature.is_stateful = True
             holders.add(body.name)
-    _drop_uncalled(model, inlined)
+    model.drop_uncalled(inlined)
     return holders, [
         f"function {name!r} is no longer compiled by XLA: its lookups could not be lifted out of it"
         for name, lifted in uncompiled.items()
@@ -100,8 +102,7 @@ def _has_lookups_to_join(model: Model, body: Body, holders: Container[str]) -> b
 def _live(model: Model, body: Body) -> Container[str]:
     """Nodes that run. Whatever a pass adds later runs too, so it is the others that are listed."""
     if body.function:
-        stateful = (name for name, node in body.nodes.items() if body.op_defs.is_stateful(node.op))
-        running = body.ancestors([RETURN, *stateful])
+        running = body.running()
     else:
         running = set().union(*(entry.reach(body) for entry in model.entries.values()))
     return _Except(body.nodes.keys() - running)
@@ -113,20 +114,6 @@ class _Except:
 
     def __contains__(self, name: object) -> bool:
         return name not in self.excluded
-
-
-def _drop_uncalled(model: Model, inlined: set[str]) -> None:
-    library = model.meta.graph_def.library
-    named = {
-        *model.meta.object_graph_def.concrete_functions,
-        *(name for g in library.gradient for name in (g.function_name, g.gradient_func)),
-        *(gradient.gradient_func for gradient in library.registered_gradients),
-    }
-    for body in reversed(model.bottom_up()):
-        if body.name in inlined and body.name not in named:
-            del model.functions[body.name]
-        else:
-            named.update(model.callees(body))
 
 
 def _prints_floats(plan: Plan) -> bool:

@@ -43,8 +43,7 @@ def specialise(emptier: Emptier) -> Model:
             body = model.graph = frame.body.copy()
             body.spared = frozenset(variable_nodes(model.meta))
         elif (name := frame.body.name) in taken:
-            body = frame.body.copy(fresh_function_name(model, f"{name}_variant"))
-            model.functions[body.name] = body
+            body = model.copy_function(frame.body, "variant")
         else:
             body = model.functions[name]
             taken.add(name)
@@ -65,13 +64,6 @@ def specialise(emptier: Emptier) -> Model:
 def _returned_table(frame: Frame, emptier: Emptier) -> Source | None:
     values = (value for value in frame.results if isinstance(value, Carrier) and not value.handle)
     return next((value.source for value in values if emptier.holds_emptied(value)), None)
-
-
-def fresh_function_name(model: Model, stem: str) -> str:
-    number = len(model.functions)
-    while f"{stem}_{number}" in model.functions:
-        number += 1
-    return f"{stem}_{number}"
 
 
 def _edit(body: Body, frame: Frame, emptier: Emptier) -> None:
@@ -134,11 +126,7 @@ def _fail_loudly(body: Body, refused: dict[str, Source], emptier: Emptier) -> No
     def guarded(ref: Ref, dtype: tf.DType) -> Ref:
         if dtype in (tf.resource, tf.variant):
             return build.add(body, "graphedit/result", "Identity", [ref], [guard], T=dtype)
-        empty = build.add(body, "graphedit/empty", "Const", **build.empty_attrs((0,), dtype))
-        attrs = {"dtype": dtype, "shape": tf.TensorShape(None)}
-        return build.add(
-            body, "graphedit/result", "PlaceholderWithDefault", [empty], [guard], **attrs
-        )
+        return build.add_stand_in(body, dtype, [guard])
 
     results = body.nodes[RETURN]
     dtypes = [tf.as_dtype(arg.type) for arg in body.header.signature.output_arg]

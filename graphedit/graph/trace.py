@@ -30,7 +30,8 @@ from graphedit.graph.uses import classify
 SWITCHES = frozenset({"Switch", "RefSwitch"})
 ENTERS = frozenset({"Enter", "RefEnter"})
 # Their first input's tensor is also their output's.
-_PASSING = frozenset({"Identity", "RefIdentity", "StopGradient", "Snapshot", *ENTERS, *SWITCHES})
+_HINTS = ("StopGradient", "PreventGradient", "EnsureShape", "GuaranteeConst")
+_PASSING = frozenset({"Identity", "RefIdentity", "Snapshot", *_HINTS, *ENTERS, *SWITCHES})
 ALIASES = _PASSING | {"ReadVariableOp", "Cast"}
 _SMALLEST_CONSTANT = 1024  # Bytes. Less than a table's minimum, since a table may come in parts.
 
@@ -56,10 +57,8 @@ class Trace:
         self._trace_callable_functions()
 
     def running(self, body: Body) -> set[str]:
-        """The nodes of a function that run whenever it does."""
         if body.name not in self._running:
-            stateful = (n for n in body.nodes.values() if body.op_defs.is_stateful(n.op))
-            self._running[body.name] = body.ancestors([RETURN, *(node.name for node in stateful)])
+            self._running[body.name] = body.running()
         return self._running[body.name]
 
     def _run(self, frame: Frame) -> Frame:

@@ -15,6 +15,7 @@ SEGMENT_READS = frozenset({*SEGMENT_OPS, *(f"{op}WithNumSegments" for op in SEGM
 ND_GATHERS = frozenset({"GatherNd", "ResourceGatherNd"})
 GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather", *ND_GATHERS, *SEGMENT_READS})
 FIND = "LookupTableFindV2"
+SLICE = "StridedSlice"
 
 _HARMLESS = frozenset({"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"})
 _ASSIGNS = frozenset({"Assign", "AssignVariableOp", "LookupTableImportV2"})
@@ -32,6 +33,8 @@ def classify(
     if first and (op in GATHERS or op == FIND):
         why = _why_not_rows(frame, node, carrier, constants)
         return use(Kind.OTHER if why else Kind.ROWS, why, gathers=True)
+    if first and op == SLICE and _is_one_row(node, constants):
+        return use(Kind.ROWS)  # No gather: this alone does not make a variable a table.
     if op in SHAPE_READS or op == "LookupTableSizeV2":
         return use(Kind.SHAPE)
     if op in _HARMLESS:
@@ -45,6 +48,16 @@ def classify(
     if op in _CHOICES:
         return use(Kind.OTHER, "chooses between it and another tensor")
     return use(Kind.OTHER, "takes its handle" if carrier.handle else "reads it whole")
+
+
+def _is_one_row(node: Node, constants: Constants) -> bool:
+    """table[i] or table[i, :]"""
+    strides = constants.value(node.inputs[3])
+    if strides is None or (strides != 1).any():
+        return False
+    others = 2**strides.size - 2
+    masks = {"shrink_axis": 1, "begin": others, "end": others, "ellipsis": 0, "new_axis": 0}
+    return all(node.attr(f"{kind}_mask").i == bits for kind, bits in masks.items())
 
 
 def _why_not_rows(frame: Frame, node: Node, carrier: Carrier, constants: Constants) -> str:

@@ -13,7 +13,6 @@ from graphedit.graph.calls import called
 from graphedit.graph.index import ARG, RETURN, Body, Node, Ref
 from graphedit.graph.kv_node import drafts
 from graphedit.graph.model import Model
-from graphedit.graph.specialise import fresh_function_name
 from graphedit.graph.trace import function_names
 
 _FLAG = "_XlaMustCompile"
@@ -31,7 +30,7 @@ def lift_lookups(model: Model, body: Body, holders: Container[str]) -> bool:
     nested = any(name in holders for name in model.callees(body))
     # What computes the ids runs on both sides, so it must give the same result twice.
     movable = not nested and all(_is_repeatable(body, body.nodes[name]) for name in needed)
-    rest = body.copy(fresh_function_name(model, f"{body.name}_compiled")) if movable else None
+    rest = body.copy(model.fresh_function_name(f"{body.name}_compiled")) if movable else None
     for key in (_FLAG, "_noinline"):
         if key in body.header.attr:
             del body.header.attr[key]
