@@ -121,3 +121,25 @@ def test_warm_up_requests_are_the_default_rows(convert, tmp_path):
     with tf.io.TFRecordWriter(f"{original}/assets.extra/tf_serving_warmup_requests") as writer:
         writer.write(field(6, field(1, request)))  # PredictionLog.predict_log.request
     assert convert(original).verification.verdict == "1 output identical on 2 rows"
+
+
+@pytest.mark.parametrize("parses", [False, True])
+def test_whole_records_go_only_to_a_model_that_parses_them(convert, tmp_path, parses):
+    root = models.module(a=ITEMS)
+
+    def serve(text):
+        if parses:
+            steps = {"steps": tf.io.FixedLenSequenceFeature([], tf.int64)}
+            return tf.gather(root.a, tf.io.parse_sequence_example(text, None, steps)[1]["steps"])
+        return tf.gather(root.a, tf.strings.to_hash_bucket_fast(text, 50))
+
+    original = models.save(tmp_path / "1", root, serve, tf.TensorSpec([None], tf.string, "text"))
+    example = tf.train.SequenceExample()
+    example.feature_lists.feature_list["steps"].feature.add().int64_list.value.append(3)
+    with tf.io.TFRecordWriter(str(records := tmp_path / "records")) as writer:
+        writer.write(example.SerializeToString())
+    if parses:
+        assert convert(original, test_data_path=records).verification.rows_reached == {"a": 1}
+    else:
+        with pytest.raises(graphedit.GraphEditError, match="no column for 'text'"):
+            convert(original, test_data_path=records)

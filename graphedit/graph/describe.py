@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -17,6 +18,7 @@ from graphedit.graph.signatures import served_names
 from graphedit.inputs import FeatureSpec, InputSpec, SignatureSpec
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
+_READS_RECORDS = re.compile("Example|Proto")  # Also sequences, and other libraries' parsers.
 _RESHAPES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "EnsureShape", "Pack")
 _LARGEST_PRINTED_BYTES = 4096
 
@@ -44,7 +46,9 @@ def describe_signatures(model: Model) -> dict[str, SignatureSpec]:
                 for place in _parsers(model, Ref.parse(infos[only.name].name))
                 for f in _features(*place)
             )
-            spec = SignatureSpec(name, spec.inputs, tuple({f.name: f for f in found}.values()))
+            features = tuple({f.name: f for f in found}.values())
+            parses = any(_READS_RECORDS.search(node.op) for node in all_nodes(model.meta))
+            spec = SignatureSpec(name, spec.inputs, features, parses)
         specs[name] = spec
     return specs
 
