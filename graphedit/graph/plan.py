@@ -96,8 +96,8 @@ def _require_servable(trace: Trace) -> None:
     if unset:
         raise GraphEditError(
             "the model could not be served in the first place: its signatures read variables that "
-            f"loading never sets ({listed(unset, 3)}). tf.saved_model.save on a Keras 3 model does "
-            "this. Export it with model.export() instead"
+            f"loading never sets ({listed(unset, 3)}). Export it again: for Keras 3, with "
+            "model.export() instead of tf.saved_model.save"
         )
 
 

@@ -57,7 +57,7 @@ def _uncached(
                 "original": timed(before, draw),
                 "converted": timed(after, draw),
             },
-            bench.sized(100),
+            bench.sized(200),
         )
         added = got["converted"].p50 - got["original"].p50
         table.append([batch, *got.values(), added / got["floor"].p50])
@@ -86,7 +86,7 @@ def _cached(
             draw, start = Ids(rows, batch, ZIPF), graphedit.stats()["1"]
             contestants = {"original": timed(before, draw), "converted": timed(after, draw)}
             others = rival.contestants(batch, ZIPF) if rival else {}
-            got = interleave({**contestants, **others}, bench.sized(60))
+            got = interleave({**contestants, **others}, bench.sized(200))
             hits, asked = (graphedit.stats()["1"][k] - start[k] for k in ("cache_hits", "rows"))
             results[batch] = got
             ratios = [got["converted"].p50 / theirs.p50 for theirs in list(got.values())[2:]]

@@ -23,6 +23,7 @@ def redis_table(name: str, port: int) -> Any:
         "redis_connection_mode": 2,  # A single server.
         "redis_host_ip": ["127.0.0.1"],
         "redis_host_port": [port],
+        "redis_db": 1,  # Each new table scans its database, which takes long beside our keys.
         "redis_conn_pool_size": 32,
         "storage_slice": 1,  # One hash for each table, so one HMGET for each lookup.
         "keys_sending_size": 8192,

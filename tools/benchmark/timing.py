@@ -19,7 +19,7 @@ import numpy as np
 
 # Runs this many requests, and gives the seconds that each took.
 Contestant = Callable[[int], list[float]]
-_BLOCK = 20
+_BLOCK = 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def interleave(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, 
     order, generator = list(contestants), random.Random(0)
     seconds: dict[str, list[float]] = {name: [] for name in order}
     for name in order:
-        contestants[name](2 * _BLOCK)
+        contestants[name](4 * _BLOCK)
     for _ in range(rounds):
         generator.shuffle(order)
         for name in order:

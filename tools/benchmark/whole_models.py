@@ -45,7 +45,7 @@ def run(bench: Bench, cases: Sequence[Path]) -> None:
             paths = original, graphedit.convert(original, out, url, model_version=version).path
             inputs = [request[key] for key in sorted(request)]
             contestants = {str(path): timed(load(path), inputs.copy) for path in paths}
-            before, after = interleave(contestants, bench.sized(150)).values()
+            before, after = interleave(contestants, bench.sized(300)).values()
             table.append([name, before, after, after.p50 / before.p50])
     print_table(
         "Whole models, batch 32, rows cached", ["model", "original", "converted", "ratio"], table
