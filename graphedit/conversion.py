@@ -14,7 +14,7 @@ from graphedit.graph.converted import changed_rows
 from graphedit.graph.describe import describe_signatures, graph_text
 from graphedit.graph.rewrite import Rewritten, rewrite
 from graphedit.inputs import Sample
-from graphedit.options import SampleOptions, require_range
+from graphedit.options import SampleOptions, require_time_out, require_upload_rate
 from graphedit.original import Original
 from graphedit.progress import log
 from graphedit.reports import VerifyReport
@@ -50,8 +50,8 @@ class Conversion:
         max_upload_mb_per_s: float | None,
         op_path: str | None = None,
     ) -> None:
-        require_range("time_out", time_out, 1, 2**31 - 1)
-        require_range("max_upload_mb_per_s", max_upload_mb_per_s, 0.001)
+        require_time_out(time_out)
+        require_upload_rate(max_upload_mb_per_s)
         variable_stem(store)
         self.original, self.notices = original, original.notices
         self._login, self.store = (redis_url, redis_passwd, store), store

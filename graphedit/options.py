@@ -29,6 +29,14 @@ def require_range(flag: str, value: float | None, least: float, most: float = ma
         raise UsageError(f"--{flag} is {value}. It must be {limit}")
 
 
+def require_time_out(milliseconds: int | None) -> None:
+    require_range("time_out", milliseconds, 1, 2**31 - 1)
+
+
+def require_upload_rate(mb_per_second: float | None) -> None:
+    require_range("max_upload_mb_per_s", mb_per_second, 0.001)
+
+
 def require_choice(flag: str, value: str | None, choices: Iterable[str]) -> None:
     if value is not None and value not in choices:
         raise UsageError(f"--{flag} is {value!r}. Choose from {', '.join(choices)}")

@@ -8,7 +8,7 @@ import time
 from graphedit import files
 from graphedit.errors import GraphEditError
 from graphedit.graph.converted import changed_rows
-from graphedit.options import Names, require_range, split_names
+from graphedit.options import Names, require_time_out, require_upload_rate, split_names
 from graphedit.original import Original
 from graphedit.reports import UploadReport
 from graphedit.savedmodel.folder import Folder
@@ -36,8 +36,8 @@ def upload(
 
     Without `redis_url`, it goes to the Redis that the model would use when served.
     """
-    require_range("time_out", time_out, 1, 2**31 - 1)
-    require_range("max_upload_mb_per_s", max_upload_mb_per_s, 0.001)
+    require_time_out(time_out)
+    require_upload_rate(max_upload_mb_per_s)
     converted = Folder(converted_dir, split_names(tags))
     record = require_record(converted.path)
     original = Original(

@@ -11,7 +11,7 @@ from graphedit.graph.converted import looked_up_tables
 from graphedit.graph.describe import describe_signatures
 from graphedit.graph.model import Model
 from graphedit.inputs import Sample, SignatureSpec
-from graphedit.options import Names, SampleOptions, as_list, require_range, split_names
+from graphedit.options import Names, SampleOptions, as_list, require_time_out, split_names
 from graphedit.progress import Notices
 from graphedit.reports import VerifyReport
 from graphedit.runtime.child import require_memory_for, run_in_child
@@ -78,7 +78,7 @@ def verify(
         rtol,
         smoke_only,
     )
-    require_range("time_out", time_out, 1, 2**31 - 1)
+    require_time_out(time_out)
     load_custom_ops(custom_ops := as_list(op_library))
     converted = Folder(converted_dir, tag_list := split_names(tags))
     record, notices = require_record(converted.path), Notices()

@@ -19,7 +19,7 @@ import graphedit
 from graphedit.cli import arguments, render
 from graphedit.cli.junit import junit_xml
 from graphedit.errors import GraphEditError, UsageError, VerificationError
-from graphedit.options import require_range
+from graphedit.options import require_time_out
 from graphedit.reports import VerifyReport
 from graphedit.store.address import Address, variable_stem
 from graphedit.text import printable
@@ -101,7 +101,7 @@ def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
 
     record = read_record(files.checked(flags["saved_model_dir"]))
     stem = variable_stem(record.store if record else None)
-    require_range("time_out", flags.get("time_out"), 1, 2**31 - 1)
+    require_time_out(flags.get("time_out"))
     if "redis_url" in flags:
         Address.resolve(flags["redis_url"])
     names = {

@@ -55,10 +55,7 @@ def find_candidates(
 ) -> tuple[list[Candidate], dict[Frame, list[Site]]]:
     """The candidates by name, and each frame's lookups of them."""
     partitioned = {
-        frame: partitioned_sites(
-            frame, trace.running(frame.body) if frame.body.function else frame.serving
-        )
-        for frame in trace.frames.values()
+        frame: partitioned_sites(frame, trace.live(frame)) for frame in trace.frames.values()
     }
     group_of = _groups(trace, [site for sites in partitioned.values() for site in sites])
     sites: dict[Frame, list[Site]] = {}

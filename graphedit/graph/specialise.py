@@ -71,7 +71,7 @@ def _edit(body: Body, frame: Frame, emptier: Emptier) -> None:
     carried = [ref for ref, value in frame.values.items() if emptier.holds_emptied(value)]
     if not carried:
         return
-    live = plan.trace.running(frame.body) if body.function else frame.serving
+    live = plan.trace.live(frame)
     sites = [s for s in plan.sites[frame] if s.group in plan.moved and s.root.name in live]
     replaced = {use for site in sites for use in site.uses}
     aliases = {ref.node: None for ref in carried if body.nodes[ref.node].op in ALIASES}

@@ -61,6 +61,10 @@ class Trace:
             self._running[body.name] = body.running()
         return self._running[body.name]
 
+    def live(self, frame: Frame) -> set[str]:
+        """What runs in a frame: all that a function runs, and of the graph what is served."""
+        return self.running(frame.body) if frame.body.function else frame.serving
+
     def _run(self, frame: Frame) -> Frame:
         stack = [self._steps(frame)]
         while stack:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,12 +55,10 @@ class Upload:
             self.digest,
             self._stored(),
             secrets.token_hex(8),
+            base_version=self.base.version if self.base else None,
+            base_digest=self.base.digest if self.base else None,
             created=self.created,
         )
-        if self.base:
-            manifest = dataclasses.replace(
-                manifest, base_version=self.base.version, base_digest=self.base.digest
-            )
         self.claim = Claim(self.client, manifest)
 
     def run(self, compare_with_base: bool = True) -> int:
