@@ -199,3 +199,8 @@ def test_the_demo(cli):
     status, out, _ = cli("demo")
     assert status == 0
     assert "Verdict: 2 outputs identical on 256 rows" in out and "25,000 keys written" in out
+
+
+def test_a_terminal_gets_a_progress_bar(simple, run, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "\ruploading: 100%" in run(simple)[2]

@@ -53,6 +53,7 @@ def test_a_trained_keras_model_loses_its_tables_and_keeps_its_answers(convert, t
     assert report.bytes_after < 5000 * 16 * 4 / 2
     assert report.verification.verdict == "2 outputs identical on 2 rows"  # Two signatures.
     assert_same(export, report.path, data)
+    assert op_counts(export)["SelectV2"] and not op_counts(report.path)["SelectV2"]  # Wrapping.
     assert graphedit.inspect(export).round_trips == {"serve": 1, "serving_default": 1}
 
 

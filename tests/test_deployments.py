@@ -172,3 +172,14 @@ def test_sentinel_failover(simple, convert, server, store):
         assert_serves(convert(simple, url, model_version=2).path)
         with pytest.raises(graphedit.GraphEditError, match="no Sentinel for a service named 'x'"):
             graphedit.versions(url.replace("/main", "/x"))
+
+
+def test_a_named_store_has_its_own_password(simple, convert, server, store, tmp_path):
+    store.config_set("requirepass", "pw")
+    (file := tmp_path / "password").write_text("pw")
+    os.environ.update(
+        GRAPHEDIT_STORE_A_URL=server.url,
+        GRAPHEDIT_STORE_A_PASSWORD_FILE=str(file),
+        GRAPHEDIT_REDIS_PASSWORD="another store's",
+    )
+    assert_serves(convert(simple, store="a").path)

@@ -149,3 +149,13 @@ def test_a_subgraph_with_any_constant_changed_keeps_its_meaning(server, tmp_path
         compared += 1
         file.write_bytes(clean)
     assert compared >= 4
+
+
+def test_floats_that_are_printed_keep_every_bit(convert, tmp_path):
+    def printed(*arguments, **options):
+        return tf.as_string(tf.nn.safe_embedding_lookup_sparse(*arguments, **options), precision=12)
+
+    original = pooling_model(tmp_path / "1", printed, [{}, {"max_norm": 1.5}])
+    path = convert(original).path
+    assert 0 < op_counts(path)["SparseFillEmptyRows"] < op_counts(original)["SparseFillEmptyRows"]
+    assert_same(original, path, *requests(-3), loaders=[Session])

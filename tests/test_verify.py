@@ -64,6 +64,9 @@ def test_signatures_and_tables_out_of_reach_are_named(convert, tmp_path):
     report = convert(original, test_data_path={"ids": [1]}).verification
     assert "no column for 'other_ids'" in report.skipped_signatures["other"]
     assert report.warnings == ["the rows never reached 'b': add rows that do"]
+    report = graphedit.verify(original, tmp_path / "out" / "1", synthetic=True, signature="other")
+    assert [output.signature for output in report.outputs] == ["other"]
+    assert report.skipped_signatures == {"serving_default": "--signature names another"}
 
 
 @pytest.mark.parametrize("also_steady", [False, True])
