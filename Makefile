@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-OP_SOURCES := $(wildcard ops/*.h ops/kernel/* ops/lookup/* ops/redis/*) ops/Makefile
+OP_SOURCES := $(wildcard ops/*.h ops/*.cc ops/kernel/* ops/lookup/* ops/redis/*) ops/Makefile
 export PATH := $(BIN):$(PATH):$(abspath build/redis/bin)
 
 .PHONY: demo test lint install redis
@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH):$(abspath build/redis/bin)
 demo: install
 	$(BIN)/python -m graphedit demo
 
-test: install $(VENV)/dev.done redis
+test: install $(VENV)/dev.done redis build/released/libgraphedit.so
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 lint: install $(VENV)/dev.done
@@ -37,3 +37,9 @@ $(VENV)/dev.done: $(VENV)/install.done
 graphedit/libgraphedit.so: $(OP_SOURCES) | $(VENV)/install.done
 	$(MAKE) -C ops PYTHON=$(BIN)/python
 	cp --remove-destination build/ops/libgraphedit.so $@
+
+# The op as first released. Models that use no newer feature must stay servable by it.
+build/released/libgraphedit.so: | graphedit/libgraphedit.so
+	mkdir -p $(@D)
+	-git archive 22ef68f ops | tar -x -C $(@D) && \
+	  $(MAKE) -s -j2 -C $(@D)/ops BUILD=.. ROOT=../.. OPTIMIZE=-O0 PYTHON=$(BIN)/python

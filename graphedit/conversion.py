@@ -14,12 +14,16 @@ from graphedit.graph.converted import changed_rows
 from graphedit.graph.describe import describe_signatures, graph_text
 from graphedit.graph.rewrite import Rewritten, rewrite
 from graphedit.inputs import Sample
-from graphedit.options import SampleOptions, require_time_out, require_upload_rate
+from graphedit.options import (
+    SampleOptions,
+    require_replica_wait,
+    require_time_out,
+    require_upload_rate,
+)
 from graphedit.original import Original
 from graphedit.progress import log
 from graphedit.reports import VerifyReport
 from graphedit.runtime.child import run_in_child
-from graphedit.runtime.compare import Tolerance
 from graphedit.runtime.trial import Trial
 from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE, Folder, fingerprint, has_graph
 from graphedit.savedmodel.output import ID_FILE, Output
@@ -32,7 +36,7 @@ from graphedit.store.keys import VersionKeys
 from graphedit.store.manifest import Manifest
 from graphedit.store.upload import Upload, whole_placements
 from graphedit.tables import Bytes, Target
-from graphedit.verification import prepare_sample
+from graphedit.verification import check_lossy_rows, prepare_sample, tolerance_for
 
 
 class Conversion:
@@ -48,11 +52,14 @@ class Conversion:
         store: str | None,
         base_version: str | int | None,
         max_upload_mb_per_s: float | None,
+        replica_wait_s: float,
         op_path: str | None = None,
     ) -> None:
         require_time_out(time_out)
         require_upload_rate(max_upload_mb_per_s)
+        require_replica_wait(replica_wait_s)
         variable_stem(store)
+        self._replica_wait_s = replica_wait_s
         self.original, self.notices = original, original.notices
         self._login, self.store = (redis_url, redis_passwd, store), store
         self._time_out, self._rate, self._op_path = int(time_out), max_upload_mb_per_s, op_path
@@ -72,6 +79,7 @@ class Conversion:
                 f"version {version!r} is not a number, so TensorFlow Serving will skip its folder"
             )
         self.upload: Upload | None = None
+        self._undone = False
         self.keys_written = self.bytes_written = 0
         self._publishing_to: Output | None = None
         # From the folder of an earlier run of this very delta, whose choice of rows stands.
@@ -163,7 +171,7 @@ class Conversion:
                     "rows of this run may be left in Redis. Running it again resumes; "
                     f"{self.keys.drop_command(self.address.url)} removes them"
                 )
-            self.upload = None
+            self._undone, self.upload = self._undone or self.upload is not None, None
             raise
         finally:
             self.disconnect()
@@ -187,6 +195,7 @@ class Conversion:
             self.notices.add,
             self.base,
             self._rate,
+            self._replica_wait_s,
         )
         self.upload.use_changes(self._earlier_changes)
         self.keys_written = self.upload.run(compare_with_base=not self._earlier)
@@ -220,6 +229,11 @@ class Conversion:
 
     def save(self, output: Output, options: SampleOptions, sample: Sample | None) -> VerifyReport:
         """Writes the model under another name, verifies it as reloaded, and renames it."""
+        if self._undone and not self.upload:
+            raise GraphEditError(
+                f"the upload of version {self.keys.version} was undone when an earlier step "
+                "failed, so its rows may be gone. Call upload() again before save()"
+            )
         if self._base_keys and not self.upload:
             raise GraphEditError(
                 "a delta records which rows changed, so call upload() before save()"
@@ -274,10 +288,13 @@ class Conversion:
             tags=list(original.meta.meta_info_def.tags) or original.tags,
             tables=self.record.tables,
             sample=sample,
-            tolerance=Tolerance.widened(options.atol, options.rtol, self.record.store_as),
+            tolerance=tolerance_for(options, self.upload if sample else None),
             reaches_redis=self.upload is not None,
             op_library=self._op_path,
             custom_ops=original.custom_ops,
         )
         environment = self.address.environment() if self.upload else {}
-        return run_in_child(trial, {**environment, "GRAPHEDIT_TIMEOUT_MS": ""})
+        report, reached = run_in_child(trial, {**environment, "GRAPHEDIT_TIMEOUT_MS": ""})
+        if self.upload:
+            check_lossy_rows(report, reached, self.upload)
+        return report

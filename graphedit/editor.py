@@ -45,6 +45,7 @@ class MetaGraphEditor:
         op_library: Names = (),
         base_version: str | int | None = None,
         max_upload_mb_per_s: float | None = None,
+        replica_wait_s: float = 60,
     ) -> None:
         if not saved_model_dir and meta_graph_def is None:
             raise UsageError("MetaGraphEditor needs saved_model_dir or meta_graph_def")
@@ -74,6 +75,7 @@ class MetaGraphEditor:
             store=store,
             base_version=base_version,
             max_upload_mb_per_s=max_upload_mb_per_s,
+            replica_wait_s=replica_wait_s,
             op_path=os.fspath(lookup_lib_path) if lookup_lib_path else None,
         )
         self._debug_dir = debug_dir and files.checked(debug_dir)

@@ -74,7 +74,11 @@ def drop(
         else:
             going, spared = all_but_last(all_manifests(client), key_prefix, keep_last, protected)
         deleted = sum(drop_version(client, manifest) for manifest in going) if yes else 0
-    return DropReport([_described(manifest) for manifest in going], spared, yes, deleted)
+        prefixes = set() if going else {manifest.key_prefix for manifest in all_manifests(client)}
+    # A forgotten prefix: it holds nothing, or not the version that was named.
+    forgotten = key_prefix not in prefixes or keep_last is None
+    others = sorted(prefixes - {key_prefix}) if forgotten else []
+    return DropReport([_described(manifest) for manifest in going], spared, yes, deleted, others)
 
 
 def _named(

@@ -37,6 +37,10 @@ def require_upload_rate(mb_per_second: float | None) -> None:
     require_range("max_upload_mb_per_s", mb_per_second, 0.001)
 
 
+def require_replica_wait(seconds: float) -> None:
+    require_range("replica_wait_s", seconds, 0)
+
+
 def require_choice(flag: str, value: str | None, choices: Iterable[str]) -> None:
     if value is not None and value not in choices:
         raise UsageError(f"--{flag} is {value!r}. Choose from {', '.join(choices)}")
@@ -54,8 +58,8 @@ class SampleOptions:
     synthetic: bool = False
     input_map: Mapping[str, str] = field(default_factory=dict)
     signature: str | None = None
-    atol: float = 0
-    rtol: float = 0
+    atol: float | None = None
+    rtol: float | None = None
     smoke_only: bool = False
 
     def __post_init__(self) -> None:

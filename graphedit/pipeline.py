@@ -35,6 +35,7 @@ def convert(
     base_version: str | int | None = None,
     skip_upload: bool = False,
     max_upload_mb_per_s: float | None = None,
+    replica_wait_s: float = 60,
     test_rows: int = 256,
     stratify_by: Names = (),
     group_weighting: str = "uniform",
@@ -42,8 +43,8 @@ def convert(
     synthetic: bool = False,
     input_map: Mapping[str, str] | None = None,
     signature: str | None = None,
-    atol: float = 0,
-    rtol: float = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
     smoke_only: bool = False,
 ) -> ConvertReport:
     """Moves a SavedModel's tables to Redis and writes the small model to `output_dir`/<version>.
@@ -94,6 +95,7 @@ def convert(
         store=store,
         base_version=base_version,
         max_upload_mb_per_s=max_upload_mb_per_s,
+        replica_wait_s=replica_wait_s,
     )
     with conversion.undoing_on_failure():
         # Whatever can be refused is refused before the upload.

@@ -124,6 +124,7 @@ class DropReport:
     spared: dict[str, str]  # With the reason.
     dropped: bool  # False for a dry run.
     keys_deleted: int
+    other_prefixes: list[str] = field(default_factory=list)  # With versions, if none was found.
 
 
 @dataclass

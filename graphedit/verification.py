@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from graphedit import files
 from graphedit.errors import GraphEditError, UsageError
@@ -14,14 +17,17 @@ from graphedit.inputs import Sample, SignatureSpec
 from graphedit.options import Names, SampleOptions, as_list, require_time_out, split_names
 from graphedit.progress import Notices
 from graphedit.reports import VerifyReport
+from graphedit.restoring import OtherOriginalError, recorded_upload
 from graphedit.runtime.child import require_memory_for, run_in_child
 from graphedit.runtime.compare import Tolerance
 from graphedit.runtime.library import load_custom_ops
-from graphedit.runtime.trial import Trial
+from graphedit.runtime.trial import Reached, Trial
 from graphedit.samples.sample import make_sample
 from graphedit.savedmodel.folder import Folder
 from graphedit.savedmodel.record import require_record
 from graphedit.store.address import Address, variable_stem
+from graphedit.store.upload import Upload
+from graphedit.text import counted
 
 
 def prepare_sample(
@@ -56,8 +62,8 @@ def verify(
     synthetic: bool = False,
     input_map: Mapping[str, str] | None = None,
     signature: str | None = None,
-    atol: float = 0,
-    rtol: float = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
     smoke_only: bool = False,
 ) -> VerifyReport:
     """Compares a converted model with its original. A difference is in the report, not raised.
@@ -104,16 +110,56 @@ def verify(
     elif redis_passwd:
         stem = variable_stem(record.store)
         environment |= {f"{stem}_PASSWORD": redis_passwd, f"{stem}_PASSWORD_FILE": ""}
-    tolerance = Tolerance.widened(atol, rtol, record.store_as)
-    trial = Trial(
-        original.path if original else None,
-        converted.path,
-        tag_list,
-        record.tables,
-        sample,
-        tolerance,
-        custom_ops=custom_ops,
-    )
-    report = run_in_child(trial, environment)
+    with contextlib.ExitStack() as stack:
+        rows_in_redis = None
+        if original and record.store_as:
+            login = redis_url, redis_passwd, time_out or record.timeout_ms
+            try:
+                job = recorded_upload(original.path, converted, *login, tags, op_library)
+                rows_in_redis, _ = stack.enter_context(job)
+            except OtherOriginalError as error:
+                notices.add(f"the stored rows were not checked: {error}")
+        trial = Trial(
+            original.path if original else None,
+            converted.path,
+            tag_list,
+            record.tables,
+            sample,
+            tolerance_for(options, rows_in_redis, record.store_as),
+            custom_ops=custom_ops,
+        )
+        report, reached = run_in_child(trial, environment)
+        if rows_in_redis:
+            check_lossy_rows(report, reached, rows_in_redis)
     report.warnings += notices
     return report
+
+
+def tolerance_for(
+    options: SampleOptions, upload: Upload | None, store_as: str | None = None
+) -> Tolerance:
+    """Reads the tables that are stored in a smaller format, for the scale of their values."""
+    scale = 0.0 if upload else 1.0
+    for table in upload.tables if upload else ():
+        if upload and table.stored_format != "raw":
+            store_as = table.stored_format
+            for chunk in upload.reader.chunks(table):
+                sizes = np.abs(chunk.rows.view(np.float32))
+                scale = max(scale, float(sizes.max(where=np.isfinite(sizes), initial=0)))
+    return Tolerance.choose(options.atol, options.rtol, store_as, scale)
+
+
+def check_lossy_rows(report: VerifyReport, reached: Reached, upload: Upload) -> None:
+    """A tolerance wide enough for rounded rows can hide wrong ones, so the rows are judged too."""
+    if not (report.passed and report.compared):
+        return
+    if all(table.stored_format == "raw" for table in upload.tables):
+        return
+    for table in upload.check(reached):
+        if count := table.missing + table.differing:
+            report.passed = False
+            report.verdict = (
+                f"table {table.name!r} has {counted(count, 'row')} in Redis that its stored format "
+                f"cannot explain, such as {table.examples[0]}"
+            )
+            report.errors.append(report.verdict)

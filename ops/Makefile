@@ -17,7 +17,7 @@ WARNINGS := -Wall -Wextra -Wshadow $(if $(WERROR),-Werror)
 
 objects = $(patsubst %.cc,$(BUILD)/%.o,$(wildcard $(1)))
 PARSER := $(addprefix $(BUILD)/hiredis/,read.o sds.o alloc.o)
-CORE := $(call objects,redis/*.cc lookup/*.cc) $(PARSER)
+CORE := $(call objects,*.cc redis/*.cc lookup/*.cc) $(PARSER)
 KERNEL := $(call objects,kernel/*.cc)
 TESTS := $(call objects,tests/*.cc)
 

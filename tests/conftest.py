@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -11,6 +12,9 @@ import tensorflow as tf
 import graphedit
 from graphedit.cli.main import main
 from graphedit.local_redis import RedisServer
+from graphedit.reports import VerifyReport
+from graphedit.store.link import Link
+from tools.cluster import cluster
 
 tf.get_logger().setLevel("ERROR")
 graphedit.load_op_library()
@@ -81,3 +85,40 @@ def simple(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("simple") / "1"
     return models.lookups(path, users=models.USERS, items=models.ITEMS)
+
+
+@pytest.fixture
+def nodes(real_redis):
+    with cluster() as started:
+        yield started
+
+
+@pytest.fixture(params=["server", "cluster"])
+def servers(request):
+    """One server, or a cluster's three primaries."""
+    value = request.getfixturevalue("nodes" if request.param == "cluster" else "server")
+    return value if request.param == "cluster" else [value]
+
+
+@pytest.fixture
+def unverified(monkeypatch):
+    """For tests that load the models themselves: a process for each would make them slow."""
+    monkeypatch.setattr(
+        "graphedit.conversion.run_in_child", lambda *_: (VerifyReport(True, ""), {})
+    )
+
+
+@pytest.fixture
+def stall(monkeypatch):
+    """Holds back the first bytes that match, until `meanwhile` has run."""
+    monkeypatch.setattr("graphedit.store.writer.CONNECTIONS", 1)
+    send, waiting = Link.send, []
+
+    def send_late(link, data):
+        if waiting and re.search(waiting[0][0], data, re.DOTALL):
+            waiting.pop()[1]()
+        send(link, data)
+
+    monkeypatch.setattr(Link, "send", send_late)
+    yield lambda pattern, meanwhile: waiting.append((pattern, meanwhile))
+    assert not waiting, "nothing stalled"

@@ -17,12 +17,6 @@ import graphedit
 from tools.cluster import cluster, wait_until
 
 
-@pytest.fixture
-def nodes(real_redis):
-    with cluster() as started:
-        yield started
-
-
 def client(node):
     return redis.Redis("127.0.0.1", node.port)
 
@@ -118,3 +112,59 @@ def test_service_resumes_after_a_failover(simple, convert, real_redis, prefix):
         assert not error_of(served)
         os.environ["GRAPHEDIT_REDIS_URL"] = nodes[1].url
         assert_serves(path)
+
+
+def ids_on(node):
+    return sorted(int(key.split(b"_")[2]) for key in client(node).keys("1_1_*"))
+
+
+@pytest.mark.parametrize("slot_map", [True, False])
+@pytest.mark.parametrize("held", ["another model", "nothing"])
+def test_a_stale_shard_gives_errors_and_no_wrong_row(simple, nodes, tmp_path, held, slot_map):
+    old = models.lookups(tmp_path / "old" / "1", users=models.USERS + 1, items=models.ITEMS)
+    graphedit.convert(old, tmp_path / "a", nodes[0].url)
+    stale = [{k: client(node).dump(k) for k in client(node).keys("*")} for node in nodes]
+    graphedit.drop(nodes[0].url, model_version=1, yes=True)
+    path = graphedit.convert(simple, tmp_path / "b", nodes[0].url).path
+    for node in nodes if not slot_map else ():
+        client(node).execute_command("ACL SETUSER", "default", "-cluster")
+    for node, snapshot in zip(nodes, stale, strict=True):
+        current, ids = {k: client(node).dump(k) for k in client(node).keys("*")}, ids_on(node)
+        running = Session(path)
+        for key, value in snapshot.items():  # "Nothing" vouches for rows of an unfinished upload.
+            client(node).restore(key, 0, value, replace=True)
+            if held == "nothing" and b":digest" in key:
+                client(node).delete(key)
+        with pytest.raises(models.tf.errors.FailedPreconditionError, match=node.url):
+            Session(path)
+        with pytest.raises(models.tf.errors.FailedPreconditionError, match=node.url):
+            running(users=ids[:1], items=[])
+        for key, value in current.items():
+            client(node).restore(key, 0, value, replace=True)
+        assert_serves(running)
+
+
+def test_a_request_needs_only_the_nodes_that_hold_its_rows(simple, convert, nodes):
+    served = Session(convert(simple, nodes[0].url).path)
+    lost = next(node for node in nodes if client(node).keys("1:digest"))
+    ids = ids_on(next(node for node in nodes if node is not lost))
+    lost.stop()
+    assert served(users=ids, items=[])["users"].tolist() == models.USERS[ids].tolist()
+
+
+def test_a_version_without_copies_of_its_digest_is_served_and_can_get_them(simple, convert, nodes):
+    """As the first release published them."""
+    path = convert(simple, nodes[0].url).path
+    copies = [(node, key) for node in nodes for key in client(node).keys("1:digest:*")]
+    assert len(copies) == 256
+    for node, key in copies:
+        client(node).delete(key)
+    assert_serves(served := Session(path))
+    retries = graphedit.stats()["1"]["retries"]
+    assert_serves(served)
+    assert graphedit.stats()["1"]["retries"] == retries
+    assert graphedit.upload(simple, path, check=True).passed
+    graphedit.upload(simple, path)
+    assert all(client(node).exists(key) for node, key in copies)
+    client(copies[0][0]).delete(copies[0][1])
+    assert not graphedit.upload(simple, path, check=True).passed

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+from pathlib import Path
 
 import models
 import pytest
@@ -14,6 +15,8 @@ from test_serving_faults import error_of
 
 import graphedit
 from graphedit.local_redis import RedisServer, free_port
+from graphedit.store.address import Address
+from graphedit.store.link import describe
 from tools.cluster import wait_until
 
 SERVING = "+get +mget"
@@ -107,15 +110,19 @@ def certificates(tmp_path_factory):
 
 
 @pytest.fixture
-def tls_url(real_redis, certificates):
-    port = free_port()
+def tls_options(real_redis, certificates):
     files = {"cert": "server.crt", "key": "server.key", "ca-cert": "ca.crt"}
     options = [
         w for k, name in files.items() for w in (f"--tls-{k}-file", f"{certificates / name}")
     ]
     for variable, name in {"CA": "ca.crt", "CERT": "client.crt", "KEY": "client.key"}.items():
         os.environ[f"GRAPHEDIT_REDIS_{variable}_FILE"] = str(certificates / name)
-    with RedisServer("--save", "", "--port", "0", "--tls-port", str(port), *options, port=port):
+    return lambda port: ("--save", "", "--port", "0", "--tls-port", str(port), *options)
+
+
+@pytest.fixture
+def tls_url(tls_options):
+    with RedisServer(*tls_options(port := free_port()), port=port):
         yield f"rediss://localhost:{port}"
 
 
@@ -183,3 +190,49 @@ def test_a_named_store_has_its_own_password(simple, convert, server, store, tmp_
         GRAPHEDIT_REDIS_PASSWORD="another store's",
     )
     assert_serves(convert(simple, store="a").path)
+
+
+def test_a_ca_file_replaces_the_systems_authorities(simple, convert, tls_url, certificates):
+    os.environ["SSL_CERT_FILE"] = os.environ.pop("GRAPHEDIT_REDIS_CA_FILE")
+    os.utime(certificates / "client.crt")  # Or an earlier test's authorities would be reused.
+    assert_serves(path := convert(simple, tls_url).path)
+    os.environ["GRAPHEDIT_REDIS_CA_FILE"] = str(certificates / "stranger.crt")
+    with pytest.raises(tf.errors.OpError, match="certificate refused"):
+        Session(path)
+    with pytest.raises(graphedit.GraphEditError, match="verify failed"):
+        graphedit.versions(tls_url)
+    os.utime(certificates / "client.crt")
+
+
+def test_nodes_announced_by_address_may_show_the_urls_certificate(
+    simple, convert, tls_options, certificates
+):
+    """As on Azure. The certificate names localhost alone."""
+    with contextlib.ExitStack() as stack:
+        ports, clients = [free_port(), free_port()], []
+        for port, slots in zip(ports, ((0, 8000), (8001, 16383)), strict=True):
+            options = *tls_options(port), "--cluster-enabled", "yes", "--tls-cluster", "yes"
+            stack.enter_context(RedisServer(*options, port=port))
+            files = {"ca_certs": "ca.crt", "certfile": "client.crt", "keyfile": "client.key"}
+            files = {f"ssl_{name}": str(certificates / file) for name, file in files.items()}
+            clients.append(redis.Redis("localhost", port, ssl=True, **files))
+            clients[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+        clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", ports[1])
+        wait_until(lambda: all(c.cluster("INFO")["cluster_state"] == "ok" for c in clients))
+        assert_serves(convert(simple, f"rediss://localhost:{ports[0]}").path)
+        assert all(client.dbsize() > 100 for client in clients)
+
+
+def test_urls_are_read_as_the_shared_cases_say():
+    """ops/tests/settings_test.cc holds the op to the same file."""
+    lines = Path(__file__).with_name("urls.txt").read_text(encoding="utf-8").splitlines()
+    for url, expected in (line.split(" -> ") for line in lines if not line.startswith("#")):
+        try:
+            got = Address.resolve(url[1:-1].replace("\\n", "\n"))
+            place = ",".join(map(describe, got.endpoints))
+            place += "".join(f"/{part}" for part in (got.service, got.database) if part)
+            result = f"{'tls' if got.tls else 'plain'} {place} '{got.user}' '{got.given_password}'"
+        except graphedit.UsageError as error:
+            assert "secret" not in str(error)
+            result = "refused"
+        assert result == expected, url

@@ -100,3 +100,40 @@ def test_a_base_is_still_guarded_after_the_list_of_versions_is_lost(simple, conv
     with pytest.raises(graphedit.GraphEditError, match="is the base of '2'"):
         graphedit.drop(server.url, model_version=1, yes=True)
     assert held(server) == ["1", "2"]
+
+
+def test_a_later_releases_manifests_are_listed_kept_and_honoured(simple, convert, server, store):
+    def extend(version, **fields):
+        manifest = json.loads(store.get(f"{version}:manifest"))
+        tables = [{**table, **fields} for table in manifest["tables"]]
+        store.set(f"{version}:manifest", json.dumps({**manifest, **fields, "tables": tables}))
+
+    for version, base in ((1, None), (2, 1), (3, None), (4, None)):
+        convert(simple, model_version=version, base_version=base)
+    graphedit.MetaGraphEditor(None, simple, server.url, model_version=5).upload()
+    extend(2, format=99)
+    store.set("4:manifest", "damaged")
+    extend(5, added_later=[1])
+    convert(simple, model_version=5)
+    kept = json.loads(store.get("5:manifest"))
+    assert kept["state"] == "published" and kept["added_later"] == kept["tables"][0]["added_later"]
+    states = {v.version: v.state for v in graphedit.versions(server.url)}
+    assert (states["2"], states["4"]) == ("newer format", "unreadable")
+    with pytest.raises(graphedit.GraphEditError, match="Upgrade graphedit"):
+        graphedit.drop(server.url, model_version=2, yes=True)
+    report = graphedit.drop(server.url, keep_last=0, yes=True)
+    assert sorted(held(server)) == ["1", "2", "4"] and "base of '2'" in report.spared["1"]
+
+
+@pytest.mark.parametrize("how", [("--keep_last", 0), ("--model_version", 1)])
+def test_a_forgotten_prefix_is_pointed_out(simple, convert, server, cli, how):
+    convert(simple, key_prefix="ranker:")
+    status, out, _ = cli("drop", "--redis_url", server.url, *how, "--yes")
+    assert status == 0 and "versions under --key_prefix 'ranker:'" in out
+
+
+def test_many_tables_do_not_each_read_the_manifest(tmp_path, server, store):
+    original = models.lookups(tmp_path / "1", **{f"t{i}": ITEMS[:2] + i for i in range(120)})
+    graphedit.MetaGraphEditor(None, original, server.url).upload()
+    assert graphedit.drop(server.url, model_version=1, yes=True).keys_deleted == 240
+    assert store.info("commandstats")["cmdstat_get"]["calls"] < 60

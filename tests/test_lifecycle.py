@@ -87,9 +87,11 @@ def test_every_complete_version_serves_its_own_rows(
     history, send = History(seed, exports, server.url, tmp_path), Link.send
     monkeypatch.setattr(Link, "send", lambda *given: (history.before_send(), send(*given)))
     # `check` loads every model anyway, and a process for each would make this test slow.
-    monkeypatch.setattr("graphedit.conversion.run_in_child", lambda *_: VerifyReport(True, ""))
+    monkeypatch.setattr(
+        "graphedit.conversion.run_in_child", lambda *_: (VerifyReport(True, ""), {})
+    )
     # One write at a time, so that a history depends on its seed alone.
-    monkeypatch.setattr("graphedit.store.writer._CONNECTIONS", 1)
+    monkeypatch.setattr("graphedit.store.writer.CONNECTIONS", 1)
     checked = 0
     for _ in range(60):
         history.step()

@@ -17,11 +17,11 @@ import graphedit
 from graphedit import conversion
 from graphedit.cli.main import main
 from graphedit.store.claim import Claim
-from graphedit.store.client import Client
+from graphedit.store.fence import Fence
 
 STAGES = {
     "claimed": (Claim, "take"),
-    "first rows": (Client, "set_rows"),
+    "first rows": (Fence, "put"),
     "uploaded": (Claim, "mark_uploaded"),
     "staged": (conversion.Conversion, "_write"),
     "verified": (conversion.Conversion, "_verify"),
@@ -222,7 +222,34 @@ def test_ctrl_c_on_a_resumed_run_names_the_drop_that_frees_the_version(
     words += ["--key_prefix", "my model:"]
     with pytest.raises(EOFError):
         forks.Fork(_run_until, "first rows", signal.SIGKILL, words).result()
-    monkeypatch.setattr(Client, "set_rows", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(Fence, "put", Mock(side_effect=KeyboardInterrupt))
     status, _, err = cli(*words)
     assert status == 130
     assert cli(*shlex.split(err.split("`")[1])[1:])[0] == 0 and not store.dbsize()
+
+
+def test_a_second_save_needs_a_second_upload(simple, server, store, tmp_path):
+    editor = graphedit.MetaGraphEditor(None, simple, server.url)
+    editor.upload()
+    store.set("1_1_7", bytes(32))
+    with pytest.raises(graphedit.VerificationError):
+        editor.save(tmp_path / "out", {"users": [7], "items": [0]})
+    with pytest.raises(graphedit.GraphEditError, match=r"Call upload\(\) again"):
+        editor.save(tmp_path / "out")
+    editor.upload()
+    assert_serves(editor.save(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_damaged_export_writes_no_wrong_row(convert, store, tmp_path, stall, when):
+    table = values(100_000, 4)
+    original = models.lookups(tmp_path / "1", table=table)
+    file = next(original.glob("variables/*.data-*"))
+
+    def damage():
+        file.write_bytes(file.read_bytes().replace(table[5].tobytes(), b"damaged" + bytes(9)))
+
+    damage() if when == "before" else stall(b"INFO", damage)
+    with pytest.raises(graphedit.GraphEditError, match="fails its checksum"):
+        convert(original)
+    assert "cmdstat_mset" not in store.info("commandstats")

@@ -171,3 +171,29 @@ def test_loading_and_unloading_leaks_nothing(path, store):
     memory, threads, descriptors = forks.Fork(_growth_over_100_loads, path).result()
     assert (threads, descriptors) == (0, 0)
     assert memory < 16 << 20
+
+
+def test_a_short_timeout_fails_no_more_patient_model(path, relay):
+    hasty = Session(path)
+    assert_serves(hasty)
+    os.environ["GRAPHEDIT_TIMEOUT_MS"] = "30000"
+    patient = Session(path)
+    relay.on_reply = lambda reply: (time.sleep(0.7), reply)[1]
+    assert "timeout of 500 ms reached" in error_of(hasty)
+    assert not error_of(patient)
+
+
+def test_a_lookup_larger_than_the_free_memory_evicts_nothing(convert, store, tmp_path):
+    table = models.values(1000, 16384)
+    served = Session(convert(models.lookups(tmp_path / "1", t=table), time_out=60_000).path)
+    limit = store.info()["used_memory"] + (12 << 20)
+    store.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", limit)
+    assert_serves(served, t=table)
+    assert store.info()["evicted_keys"] == 0
+
+
+@pytest.mark.parametrize(("width", "ids"), [(1, 2**24 + 1), (2**16, 2**14 + 1)])
+def test_a_request_past_the_limit_is_refused(convert, tmp_path, width, ids):
+    served = Session(convert(models.lookups(tmp_path / "1", t=models.values(2, width))).path)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="16777216 rows or 4 GiB"):
+        served(t=models.np.zeros(ids, "int64"))

@@ -46,3 +46,27 @@ def test_a_change_beyond_the_tolerance_fails(convert, tmp_path):
     original = models.save(tmp_path / "1", root, lambda ids: tf.sin(tf.gather(root.t, ids) * 100))
     with pytest.raises(graphedit.VerificationError):
         convert(original, store_as="int8", test_data_path={"ids": [1]})
+
+
+@pytest.mark.parametrize("given", [{"atol": 0, "rtol": 0}, {"atol": 1e-5}, {"rtol": 1e-4}])
+def test_the_tolerance_can_be_tightened(convert, tmp_path, given):
+    original = models.lookups(tmp_path / "1", t=TABLE / 100)
+    with pytest.raises(graphedit.VerificationError):
+        convert(original, store_as="int8", test_data_path={"t": [1, 2]}, **given)
+    assert convert(original, store_as="int8", test_data_path={"t": [1, 2]}, atol=1e-3)
+
+
+@pytest.mark.parametrize("squashed", [False, True])
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8"])
+def test_rounding_passes_and_a_wrong_row_fails_at_any_scale(
+    convert, store, tmp_path, name, scale, squashed
+):
+    root, rows = models.module(t=TABLE * np.float32(scale)), {"ids": np.arange(50)}
+    finish = (lambda x: tf.sigmoid(x / (1000 * scale))) if squashed else tf.identity
+    original = models.save(tmp_path / "1", root, lambda ids: finish(tf.gather(root.t, ids)))
+    report = convert(original, store_as=name, test_data_path=rows)
+    assert squashed or report.verification.atol < scale / 4
+    store.set("1_0_7", bytes(store.strlen("1_0_7")))
+    verdict = graphedit.verify(original, report.path, rows)
+    assert not verdict.passed and ("1_0_7" if squashed else "differs") in verdict.verdict

@@ -77,13 +77,13 @@ def test_a_stored_sample_serves_and_can_be_managed(folder, server, store):
 
 def test_a_later_format_asks_for_an_upgrade(simple, convert, server, store):
     path = Path(convert(simple).path)
-    store.set("1:manifest", json.dumps({"format": 2}))
-    with pytest.raises(graphedit.GraphEditError, match=r"has format 2\. Upgrade graphedit"):
-        graphedit.versions(server.url)
+    store.set("1:manifest", json.dumps({"format": 99}))
+    with pytest.raises(graphedit.GraphEditError, match=r"has format 99\. Upgrade graphedit"):
+        convert(simple)
     saved = models.SavedModel.FromString((path / "saved_model.pb").read_bytes())
     for node in saved.meta_graphs[0].graph_def.node:
         if node.op == "KvCheck":
-            node.attr["format_version"].i = 2
+            node.attr["format_version"].i = 99
     (path / "saved_model.pb").write_bytes(saved.SerializeToString())
     with pytest.raises(tf.errors.OpError, match="Upgrade the op library"):
         models.Session(path)

@@ -62,6 +62,7 @@ _FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "base_version": ("VERSION", "upload only the rows that differ from this version's", {}),
     "skip_upload": ("", "write the model, unverified, without reaching Redis", _ON),
     "max_upload_mb_per_s": ("MB", "spare a Redis that is serving", {"type": float}),
+    "replica_wait_s": ("SECONDS", "wait for replicas, or 0 not to (60)", {"type": float}),
     "test_data_path": (
         "FILE",
         "rows to verify on: CSV, JSON Lines, Parquet, TFRecord or \\x02 text",
@@ -82,8 +83,8 @@ _FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {**_MANY, "type": _pairs},
     ),
     "signature": ("NAME", "use only this signature", {}),
-    "atol": ("X", "widen the absolute tolerance (1e-6)", {"type": float}),
-    "rtol": ("X", "widen the relative tolerance (1e-5)", {"type": float}),
+    "atol": ("X", "the absolute tolerance (1e-6, or the stored format's)", {"type": float}),
+    "rtol": ("X", "the relative tolerance (1e-5, or the stored format's)", {"type": float}),
     "smoke_only": ("", "run the converted model without loading the original", _ON),
     "junit_xml": ("FILE", "also write the verification as JUnit XML", {}),
     "check": ("", "read every row and report faults, writing nothing", _ON),
@@ -113,7 +114,8 @@ VERBS = {
     "convert": (
         "move a model's tables to Redis, verify it and publish it (the default)",
         "saved_model_dir output_dir",
-        f"{_REDIS} store {_SELECTION} base_version skip_upload max_upload_mb_per_s {_SAMPLE}",
+        f"{_REDIS} store {_SELECTION} base_version skip_upload max_upload_mb_per_s "
+        f"replica_wait_s {_SAMPLE}",
     ),
     "demo": ("train, convert and verify a small model against a private Redis", "", ""),
     "inspect": ("show which tables would move, and at what cost", "saved_model_dir", _SELECTION),
@@ -130,7 +132,7 @@ VERBS = {
     "upload": (
         "write, restore or check a converted model's rows",
         "saved_model_dir converted_dir",
-        f"{_REDIS} check tags op_library max_upload_mb_per_s",
+        f"{_REDIS} check tags op_library max_upload_mb_per_s replica_wait_s",
     ),
     "versions": ("list the versions that a Redis holds", "", f"{_REDIS} store key_prefix"),
     "drop": (

@@ -16,7 +16,7 @@ from graphedit.reports import (
     VersionReport,
 )
 from graphedit.store.address import variable_stem
-from graphedit.text import columns, counted, size
+from graphedit.text import columns, counted, listed, size
 
 Lines = Iterator[str]
 
@@ -184,6 +184,8 @@ def drop(report: DropReport) -> Lines:
     chosen = counted(len(report.versions), "version")
     if not report.versions:
         yield "Nothing to drop."
+        if report.other_prefixes:
+            yield f"This Redis holds versions under --key_prefix {listed(report.other_prefixes)}."
     elif report.dropped:
         yield f"Dropped {chosen}, {counted(report.keys_deleted, 'row')} in all."
     else:

@@ -14,7 +14,7 @@ from pathlib import Path
 from graphedit.errors import GraphEditError
 from graphedit.progress import log
 from graphedit.reports import VerifyReport
-from graphedit.runtime.trial import Trial
+from graphedit.runtime.trial import Reached, Trial
 from graphedit.text import size
 
 # The parent's path, so that the child runs this very graphedit from whatever folder.
@@ -22,6 +22,7 @@ _START = """import sys
 sys.path[:] = sys.argv[2:]
 from graphedit.runtime.child import main
 main(sys.argv[1])"""
+_Answer = tuple[VerifyReport, Reached]
 _TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
 
 
@@ -35,7 +36,7 @@ def child_variables(trial: Trial, environment: Mapping[str, str]) -> dict[str, s
     }
 
 
-def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
+def run_in_child(trial: Trial, environment: Mapping[str, str]) -> _Answer:
     """A password travels in `environment` only, never in a file or an argument."""
     variables = child_variables(trial, environment)
     with tempfile.TemporaryDirectory() as folder:
@@ -56,7 +57,7 @@ def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
             raise GraphEditError(
                 f"the verifying process ended with status {child.returncode}: {why}"
             )
-        result: VerifyReport | GraphEditError = pickle.loads(answer.read_bytes())
+        result: _Answer | GraphEditError = pickle.loads(answer.read_bytes())
     if isinstance(result, GraphEditError):
         raise result
     return result
@@ -65,7 +66,7 @@ def run_in_child(trial: Trial, environment: Mapping[str, str]) -> VerifyReport:
 def main(answer: str) -> None:
     trial: Trial = pickle.load(sys.stdin.buffer)
     try:
-        result: VerifyReport | GraphEditError = trial.run()
+        result: _Answer | GraphEditError = trial.run()
     except GraphEditError as error:
         result = error
     Path(answer).write_bytes(pickle.dumps(result))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +26,36 @@ _STORED_FORMAT_SHARE = 0.05
 class Tolerance:
     atol: float
     rtol: float
-    share: float  # Of the values of an output that is not a float.
+    share: float = 0  # Of the values of an output that is not a float.
+    table_scale: float | None = None  # The largest value in a lossy table, if `atol` follows it.
 
     @classmethod
-    def widened(cls, atol: float, rtol: float, store_as: str | None) -> Tolerance:
-        lossy = _STORED_FORMAT_TOLERANCES.get(store_as or "", 0)
-        share = _STORED_FORMAT_SHARE if lossy else 0
-        return cls(max(atol, lossy, _ROUNDING_ATOL), max(rtol, lossy, _ROUNDING_RTOL), share)
+    def choose(
+        cls, atol: float | None, rtol: float | None, store_as: str | None, table_scale: float
+    ) -> Tolerance:
+        """Obeys the user. Tightening either figure ends the allowance for lossy rows."""
+        if not store_as:
+            return cls(max(atol or 0, _ROUNDING_ATOL), max(rtol or 0, _ROUNDING_RTOL))
+        lossy = _STORED_FORMAT_TOLERANCES[store_as]
+        if any(given is not None and given < lossy for given in (atol, rtol)):
+            return cls(
+                _ROUNDING_ATOL if atol is None else atol, _ROUNDING_RTOL if rtol is None else rtol
+            )
+        return cls(
+            atol or lossy, rtol or lossy, _STORED_FORMAT_SHARE, None if atol else table_scale
+        )
+
+    def atol_for(self, output_size: float) -> float:
+        """Rounding grows with the rows, and a model may scale them towards 1 or leave them be."""
+        if self.table_scale is None:
+            return self.atol
+        return self.atol * statistics.median([self.table_scale, output_size, 1])
+
+
+def size_of(values: NDArray[Any]) -> float:
+    """The largest finite magnitude among floats."""
+    sizes = np.abs(values).astype(float) if _is_float(values.dtype) else np.zeros(0)
+    return float(sizes.max(where=np.isfinite(sizes), initial=0))
 
 
 def _is_float(dtype: np.dtype[Any]) -> bool:
@@ -41,7 +65,8 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
 class Comparison:
     """One output, over all requests."""
 
-    def __init__(self, signature: str, name: str, tolerance: Tolerance) -> None:
+    def __init__(self, signature: str, name: str, tolerance: Tolerance, size: float) -> None:
+        self.atol = tolerance.atol_for(size)
         self.report = OutputReport(signature, name)
         self.failed_groups: set[str] = set()
         self._tolerance = tolerance
@@ -106,4 +131,4 @@ class Comparison:
             gaps = np.where(
                 same, 0, np.nan_to_num(np.abs(want - got), nan=math.inf, posinf=math.inf)
             )
-            return gaps, ~np.isclose(got, want, rtol, self._tolerance.atol, equal_nan=True)
+            return gaps, ~np.isclose(got, want, rtol, self.atol, equal_nan=True)

@@ -57,8 +57,8 @@ def start_coverage() -> None:
     _loaded[0].graphedit_start_coverage()
 
 
-def coverage() -> dict[str, int]:
-    """The distinct rows looked up since `start_coverage`, by table."""
+def coverage() -> dict[str, list[int]]:
+    """The distinct ids looked up since `start_coverage`, by table."""
     return dict(json.loads(_loaded[0].graphedit_coverage()))
 
 

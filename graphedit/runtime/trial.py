@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,13 +12,14 @@ from graphedit.errors import GraphEditError
 from graphedit.inputs import Arrays, Request, Sample
 from graphedit.reports import GroupReport, VerifyReport
 from graphedit.runtime import library
-from graphedit.runtime.compare import Comparison, Tolerance
+from graphedit.runtime.compare import Comparison, Tolerance, size_of
 from graphedit.runtime.session import Served, gist, rows_of
 from graphedit.text import counted, listed
 
 _RUN_ERRORS = (tf.errors.OpError, ValueError)
 # With these, Redis was out of reach, which says nothing about the conversion.
 _OUTAGES = ("config", "auth", "unavailable", "timeout", "version")
+Reached = dict[str, list[int]]  # The ids that were looked up, by table.
 _Results = list[tuple[Request, Arrays]]
 
 
@@ -33,7 +35,10 @@ class Trial:
     op_library: str | None = None
     custom_ops: Sequence[str] = ()
 
-    def run(self) -> VerifyReport:
+    def run(self) -> tuple[VerifyReport, Reached]:
+        return self._report(), library.coverage()
+
+    def _report(self) -> VerifyReport:
         library.load_custom_ops(self.custom_ops)
         library.load_op_library(self.op_library)
         library.start_coverage()
@@ -62,7 +67,7 @@ class Trial:
             GroupReport(g, rows, g not in failed_groups) for g, rows in sample.groups.items()
         ]
         reached = library.coverage()
-        report.rows_reached = {table: reached.get(table, 0) for table in self.tables}
+        report.rows_reached = {table: len(reached.get(table, ())) for table in self.tables}
         if unreached := [table for table in self.tables if table not in reached]:
             report.warnings.append(f"the rows never reached {listed(unreached)}: add rows that do")
         report.passed, report.verdict = _verdict(report)
@@ -117,10 +122,16 @@ class Trial:
         self, expected: _Results, actual: Sequence[Arrays | None]
     ) -> dict[tuple[str, str], Comparison]:
         found: dict[tuple[str, str], Comparison] = {}
+        sizes: defaultdict[tuple[str, str], float] = defaultdict(float)
+        for request, want in expected:
+            for name, values in want.items():
+                sizes[request.signature, name] = max(
+                    sizes[request.signature, name], size_of(values)
+                )
         for (request, want), got in zip(expected, actual, strict=True):
             for name in sorted(want.keys() | got.keys()) if got is not None else ():
                 key = request.signature, name
-                comparison = found.setdefault(key, Comparison(*key, self.tolerance))
+                comparison = found.setdefault(key, Comparison(*key, self.tolerance, sizes[key]))
                 comparison.add(request, want.get(name), (got or {}).get(name))
         return found
 
@@ -129,6 +140,7 @@ class Trial:
     ) -> set[str]:
         comparisons, failed_groups = self._compare(expected, actual), set()
         report.outputs = [comparison.report for comparison in comparisons.values()]
+        report.atol = max((c.atol for c in comparisons.values()), default=report.atol)
         if differing := {key: c for key, c in comparisons.items() if not c.passed}:
             # A fresh load, because a model that keeps state repeats itself only from the start.
             with Served(self.original or "", self.tags, "the original model") as model:

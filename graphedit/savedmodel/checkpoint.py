@@ -47,6 +47,8 @@ class Checkpoint:
         self.prefix = prefix
         self.tensors: dict[str, TensorInfo] = {}
         self.pieces: dict[str, list[Piece]] = {}
+        # The running checksum after each block, by which a later pass fails before a bad block.
+        self._seen: dict[tuple[bytes, int], int] = {}
         try:
             self.index = read_index(files.read(f"{prefix}.index"))
             self.header = BundleHeaderProto.FromString(self.index[b""])
@@ -144,9 +146,9 @@ class Checkpoint:
             while left:
                 block = file.read(wanted := min(left, next(sizes)))
                 left, crc = left - wanted, google_crc32c.extend(crc, block)
-                if len(block) < wanted or (
-                    checked and not left and masked(crc) != piece.entry.crc32c
-                ):
+                changed = self._seen.setdefault((piece.index_key, left), crc) != crc
+                unsound = checked and not left and masked(crc) != piece.entry.crc32c
+                if len(block) < wanted or changed or unsound:
                     raise self._damaged(path, f"tensor {key!r} fails its checksum")
                 yield block
 

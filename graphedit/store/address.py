@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import string
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -16,7 +17,8 @@ _URL = re.compile(
     r"(?:(?P<scheme>[a-z+]+)://)?(?:(?!/)(?P<login>.*)@)?(?P<place>[^@]*|/.*)", re.DOTALL
 )
 _ENDPOINT = re.compile(
-    r"(?:\[(?P<v6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?"
+    r"(?:\[(?P<v6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
 )
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
@@ -58,16 +60,16 @@ class Address:
             raise UsageError(
                 f"--store {store} needs an address. Pass --redis_url or set {variables}_URL"
             )
-        parts = _URL.fullmatch(url.strip())
+        parts = _URL.fullmatch(url.strip(string.whitespace))
         if not parts or (scheme := parts["scheme"] or "redis") not in _SCHEMES:
             raise _bad_url("unknown scheme")
-        user, _, url_password = (unquote(p) for p in (parts["login"] or "").partition(":"))
+        user, _, url_password = (_unescaped(p) for p in (parts["login"] or "").partition(":"))
         place, service = parts["place"], ""
         if scheme == "unix":
             path, query, database = place.partition("?db=")
             if not path.startswith("/") or "?" in path or (query and not database):
                 raise _bad_url("a socket needs an absolute path, and only ?db= may follow it")
-            endpoints: tuple[Endpoint, ...] = ((unquote(path), 0),)
+            endpoints: tuple[Endpoint, ...] = ((_unescaped(path), 0),)
         else:
             if "?" in place:
                 raise _bad_url("it takes no ?options")
@@ -81,12 +83,12 @@ class Address:
                 )
         if not re.fullmatch(r"[0-9]{0,9}", database):
             raise _bad_url("the database is not a number")
-        login = f"{quote(user, safe='')}@" if user else ""
+        login = f"{quote(user, safe='', errors='surrogateescape')}@" if user else ""
         return cls(
             url=f"{scheme}://{login}{place}" if parts["scheme"] or user else place,
             endpoints=endpoints,
             tls=scheme.startswith("rediss"),
-            service=unquote(service),
+            service=_unescaped(service),
             database=int(database or 0),
             user=user,
             variables=variables,
@@ -114,6 +116,10 @@ class Address:
             f"{self.variables}_PASSWORD": self.password(),
             f"{self.variables}_PASSWORD_FILE": "",
         }
+
+
+def _unescaped(text: str) -> str:
+    return unquote(text, errors="surrogateescape")
 
 
 def _endpoint(text: str, default_port: int) -> Endpoint:

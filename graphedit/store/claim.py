@@ -9,20 +9,25 @@ import time
 from collections.abc import Callable
 
 from graphedit.errors import GraphEditError
+from graphedit.store import digests
 from graphedit.store.client import Client
+from graphedit.store.fence import Fence
 from graphedit.store.manifest import (
     DROPPING,
     PUBLISHED,
     UPLOADED,
     UPLOADING,
+    ClaimLostError,
     Manifest,
     StoredTable,
+    fence_for,
+    lost_error,
     read_manifest,
     register,
     registered,
     update,
 )
-from graphedit.store.removal import remove_version
+from graphedit.store.removal import remove_strays, remove_version
 
 _ELSEWHERE = "Choose another --model_version, or a --key_prefix for this model"
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 60
@@ -43,6 +48,7 @@ class Claim:
         client, wanted, keys = self.client, self._wanted, self._wanted.keys
         while True:
             if found := read_manifest(client, keys.stem):
+                found.require_readable(client)
                 if joined := update(client, found, self._join):
                     self.manifest = joined
                     register(client, joined)
@@ -92,14 +98,20 @@ class Claim:
 
         result = update(self.client, self.manifest, unless_dropping)
         if result is None or result.state == DROPPING:
-            raise GraphEditError(
-                f"version {self.manifest.version} was dropped from {self.client.name}, or its "
-                "manifest evicted, while this run was at work. Run the command again"
-            )
+            raise lost_error(self.client, self.manifest)
         self.manifest = result
 
+    def fence(self) -> Fence:
+        """Every write goes through it: rows must never land under someone else's claim."""
+        self._wrote = True
+        return fence_for(self.client, self.manifest)
+
+    def show_life(self) -> None:
+        idle = time.time() - self.manifest.updated
+        if self.manifest.state != PUBLISHED and idle > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
+            self.confirm()
+
     def confirm(self) -> None:
-        """To be called before each write: rows must never land under someone else's claim."""
         now = time.time()
         due = now - _SECONDS_BETWEEN_SIGNS_OF_LIFE
         self._advance(
@@ -109,7 +121,6 @@ class Claim:
                 else dataclasses.replace(m, updated=now)
             )
         )
-        self._wrote = True
 
     def mark_uploaded(self, tables: list[StoredTable], needs_base: bool) -> None:
         """From here on the op serves the version."""
@@ -119,12 +130,14 @@ class Claim:
                 return current
             if not needs_base:  # Every table went up whole, so the base is free to be dropped.
                 current = dataclasses.replace(current, base_version=None, base_digest=None)
-            return dataclasses.replace(current, state=UPLOADED, tables=tables, updated=time.time())
+            counted = [
+                dataclasses.replace(old, own_rows=new.own_rows)
+                for old, new in zip(current.tables, tables, strict=True)
+            ]
+            return dataclasses.replace(current, state=UPLOADED, tables=counted, updated=time.time())
 
-        self.confirm()
-        keys, digest = self.manifest.keys, self.manifest.digest
-        if self.client.call("GET", keys.digest_key) != digest.encode():
-            self.client.call("SET", keys.digest_key, digest)
+        faulty = digests.faulty(self.client, self.manifest.keys, digest := self.manifest.digest)
+        self.fence().set(dict.fromkeys(faulty, digest.encode()))
         self._advance(finish)
 
     def mark_published(self) -> None:
@@ -148,15 +161,30 @@ class Claim:
 
         with contextlib.suppress(GraphEditError):
             result = update(self.client, self.manifest, give_up)
-            if result is None and self._wrote:
-                # Rows written after a drop or an eviction would have no claim, and stay for ever.
-                result = dataclasses.replace(self._wanted, state=DROPPING)
-                if self.manifest.state == PUBLISHED or not self._create(result):
-                    return True
-            if result and result.state == DROPPING and not result.drop_mark:
-                remove_version(self.client, result)
-            return result is None or result.state in (DROPPING, PUBLISHED)
+            if result and (result.state != DROPPING or result.drop_mark):
+                return result.state in (DROPPING, PUBLISHED)
+            if not (result and remove_version(self.client, result)[1]) and self._wrote:
+                self._sweep()
+            return True
         return False
+
+    def _sweep(self) -> None:
+        """The claim has gone. On a cluster a row can land even then, and would stay for ever."""
+        client, sweeping = self.client, dataclasses.replace(self._wanted, state=DROPPING)
+        # With its digest still there, a version has only lost its manifest, and is being served.
+        if self.manifest.state == PUBLISHED and client.call("GET", sweeping.keys.digest_key):
+            return None
+        while True:
+            self._create(sweeping)
+            if not (owner := read_manifest(client, sweeping.stem)):
+                continue
+            if not owner.is_readable:
+                return None
+            with contextlib.suppress(ClaimLostError):
+                if owner.claim != sweeping.claim:
+                    return remove_strays(client, sweeping, owner)
+                if remove_version(client, owner)[1]:
+                    return None
 
     def _create(self, manifest: Manifest) -> bool:
         return bool(self.client.call("SET", manifest.keys.manifest_key, manifest.to_bytes(), "NX"))

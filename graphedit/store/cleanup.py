@@ -30,7 +30,7 @@ def _is_going(manifest: Manifest) -> bool:
 
 
 def deltas_of(base: Manifest, manifests: Sequence[Manifest]) -> list[Manifest]:
-    return [m for m in manifests if m.base_stem == base.keys.stem and not _is_going(m)]
+    return [m for m in manifests if m.base_stem == base.stem and not _is_going(m)]
 
 
 def needed_error(base: Manifest, deltas: Sequence[Manifest]) -> GraphEditError:
@@ -53,7 +53,9 @@ def all_but_last(
         recent = count and (len(newest) < count or manifest.created > newest[-1].created)
         if _is_going(manifest):
             continue
-        if manifest.keys.stem in protected:
+        if not manifest.is_readable:
+            spared[manifest.version] = f"this release cannot read it ({manifest.state})"
+        elif manifest.stem in protected:
             spared[manifest.version] = "a protected folder holds it"
         elif manifest in newest:
             spared[manifest.version] = f"it is among the last {count}"
@@ -101,7 +103,7 @@ def drop_version(client: Client, manifest: Manifest) -> int:
     if not (settled := update(client, manifest, settle)):
         return 0
     if _is_going(settled):
-        return remove_version(client, settled)
+        return remove_version(client, settled)[0]
     if deltas:
         raise needed_error(manifest, deltas)
     raise GraphEditError(

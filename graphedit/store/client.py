@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from redis.crc import key_slot
 
-from graphedit.errors import GraphEditError
 from graphedit.store import framing
 from graphedit.store.address import Address, Endpoint
 from graphedit.store.keys import decimal_ids
-from graphedit.store.link import Command, ErrorReply, Link, LinkError, refusal
+from graphedit.store.link import Command, CrossSlotError, ErrorReply, Link, LinkError, refusal
 from graphedit.store.servers import Servers
 from graphedit.tables import Bytes, Ids
 
 _MOST_REDIRECTS = 5  # More means that the nodes disagree for now, which takes waiting.
-# A full Redis refuses MULTI and SET, but lets a script go on writing once it has deleted.
-_SWAP_WHEN_FULL = """
+# Where there are no transactions. A full Redis lets a script go on writing once it has deleted.
+_SWAP = """
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return nil end
 redis.call('UNLINK', KEYS[1])
-return redis.call('SET', KEYS[1], ARGV[2])
+return ARGV[2] == '' or redis.call('SET', KEYS[1], ARGV[2])
 """
 
 
@@ -39,23 +39,27 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.servers.close()
 
-    def _checked(self, link: Link, replies: list[Any]) -> list[Any]:
+    def checked(self, link: Link, replies: list[Any]) -> list[Any]:
         for reply in replies:
             if isinstance(reply, ErrorReply):
                 raise refusal(link.name, reply, self.address)
         return replies
 
-    def _at_key(self, key: str, talk: Callable[[Link, list[Command]], list[Any]]) -> list[Any]:
+    def at_key(
+        self, key: str | bytes, talk: Callable[[Link, list[Command]], list[Any]]
+    ) -> list[Any]:
         """Runs `talk` on the key's server. Its second argument is what must precede a command."""
+
+        slot = key_slot(key.encode() if isinstance(key, str) else key)
 
         def attempt() -> list[Any]:
             asked = None
             for _ in range(_MOST_REDIRECTS):
-                endpoint = asked or self.servers.owner(key_slot(key.encode()))
+                endpoint = asked or self.servers.owner(slot)
                 with self.servers.link(endpoint) as link:
                     replies = talk(link, [("ASKING",)] if asked else [])
                     if not (redirect := next(filter(self.servers.is_redirect, replies), None)):
-                        return self._checked(link, replies)
+                        return self.checked(link, replies)
                 asked = self.servers.redirect(redirect, endpoint)
             raise self._unsettled()
 
@@ -67,10 +71,15 @@ class Client:
         )
 
     def call(self, name: str, key: str, *arguments: str | bytes) -> Any:
-        return self._at_key(key, lambda link, first: link.call(*first, (name, key, *arguments)))[-1]
+        return self.run(key, name, key, *arguments)
+
+    def run(self, key: str | bytes, *command: str | bytes | int) -> Any:
+        """One command, on the server that holds `key`."""
+        return self.at_key(key, lambda link, first: link.call(*first, command))[-1]
 
     def swap(self, key: str, old: bytes, new: bytes | None) -> bool:
         """Sets or (for None) deletes the key if it still holds `old`."""
+        script = "EVAL", _SWAP, 1, key, old, new or b""
 
         def talk(link: Link, first: list[Command]) -> list[Any]:
             read = link.call(*first, ("WATCH", key), *first, ("GET", key))
@@ -78,32 +87,27 @@ class Client:
                 link.call(("UNWATCH",))
                 return [*read, None]
             # Without permission for MULTI, a pipelined write would go through unguarded.
-            self._checked(link, link.call(*first, ("MULTI",)))
+            self.checked(link, link.call(*first, ("MULTI",)))
             done = link.call(("UNLINK", key) if new is None else ("SET", key, new), ("EXEC",))
-            if not str(done[0]).startswith("OOM "):
-                return done
-            if new is None:
-                return link.call(*first, ("UNLINK", key))
-            return link.call(*first, ("EVAL", _SWAP_WHEN_FULL, 1, key, old, new))
+            return link.call(*first, script) if str(done[0]).startswith("OOM ") else done
 
-        return self._at_key(key, talk)[-1] is not None
+        if not self.servers.has_transactions:
+            return self.run(key, *script) is not None
+        return self.at_key(key, talk)[-1] is not None
 
-    def ask_primaries(self, *command: str) -> list[Any] | None:
+    def ask_primaries(self, *command: str | int) -> dict[Endpoint, Any] | None:
         """Each primary's answer, or None where the command is blocked."""
 
-        def attempt() -> list[Any] | None:
-            replies = []
-            for endpoint in self.servers.layout[0]:
-                with self.servers.link(endpoint) as link:
-                    replies += link.call(command)
-            return None if any(isinstance(reply, ErrorReply) for reply in replies) else replies
+        def attempt() -> dict[Endpoint, Any] | None:
+            replies = {e: self.servers.ask(e, command) for e in self.servers.layout[0]}
+            return None if ErrorReply in map(type, replies.values()) else replies
 
         return self.servers.patiently(attempt)
 
     def scan(self, pattern: str) -> Iterator[list[bytes]]:
         def step(endpoint: Endpoint, cursor: bytes) -> Any:
             with self.servers.link(endpoint) as link:
-                return self._checked(
+                return self.checked(
                     link, link.call(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
                 )[0]
 
@@ -115,47 +119,49 @@ class Client:
                 if keys:
                     yield keys
 
-    def set_rows(self, prefix: str, ids: Ids, rows: Bytes) -> None:
-        for _, replies in self._on_rows(b"MSET", b"SET", prefix, ids, rows):
-            if replies.count(b"OK") != len(replies):
-                raise GraphEditError(
-                    f"{self.name} did not confirm a write. Check any proxy before it"
-                )
+    def add_rows(self, prefix: str, ids: Ids, rows: Bytes) -> NDArray[np.bool_]:
+        """Writes those whose keys are free, and says which they were."""
+        added = np.zeros(len(ids), bool)
+        for positions, digits in decimal_ids(ids):
+            replies = self._on_cluster(b"SET", prefix.encode(), digits, rows[positions])
+            added[positions] = np.array(replies, object) == b"OK"
+        return added
 
     def get_rows(self, prefix: str, ids: Ids) -> list[bytes | None]:
         values = np.empty(len(ids), object)
-        for positions, replies in self._on_rows(b"MGET", b"GET", prefix, ids):
-            found = replies if self.servers.clustered else [v for reply in replies for v in reply]
+        for positions, digits in decimal_ids(ids):
+            replies = self._on_server(b"MGET", prefix.encode(), digits)
+            if replies is None:
+                found = self._on_cluster(b"GET", prefix.encode(), digits, None)
+            else:
+                found = [value for reply in replies for value in reply]
             values[positions] = np.array(found, object)
         # A proxy can put an error in the place of a value.
         return [value if isinstance(value, bytes) else None for value in values.tolist()]
 
     def count_rows(self, prefix: str, ids: Ids) -> int:
-        return sum(sum(replies) for _, replies in self._on_rows(b"EXISTS", b"EXISTS", prefix, ids))
+        return sum(
+            sum(
+                self._on_server(b"EXISTS", prefix.encode(), digits)
+                or self._on_cluster(b"EXISTS", prefix.encode(), digits, None)
+            )
+            for _, digits in decimal_ids(ids)
+        )
 
-    def delete_rows(self, prefix: str, ids: Ids) -> int:
-        return sum(sum(replies) for _, replies in self._on_rows(b"UNLINK", b"UNLINK", prefix, ids))
-
-    def _on_rows(
-        self, many: bytes, one: bytes, prefix: str, ids: Ids, rows: Bytes | None = None
-    ) -> Iterator[tuple[Ids, list[Any]]]:
-        """Positions in `ids` with their replies: one a key on a cluster, else one a command."""
-        run, name = (self._on_cluster, one) if self.servers.clustered else (self._on_server, many)
-        for positions, digits in decimal_ids(ids):
-            chosen = rows if rows is None or len(positions) == len(ids) else rows[positions]
-            yield positions, run(name, prefix.encode(), digits, chosen)
-
-    def _on_server(
-        self, name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None
-    ) -> list[Any]:
-        data, count = framing.many_key_commands(name, prefix, digits, rows)
+    def _on_server(self, name: bytes, prefix: bytes, digits: Bytes) -> list[Any] | None:
+        """A reply for each command of many keys. None where keys must go one by one."""
 
         def attempt() -> list[Any]:
+            commands = framing.many_key_commands(name, prefix, digits, None)
             with self.servers.link(self.servers.owner(0)) as link:
-                link.send(data)
-                return self._checked(link, link.receive(count))
+                link.send(b"".join(commands))
+                return self.checked(link, link.receive(len(commands)))
 
-        return self.servers.patiently(attempt)
+        try:
+            return None if self.servers.sharded else self.servers.patiently(attempt)
+        except CrossSlotError:
+            self.servers.sharded = True
+            return None
 
     def _on_cluster(
         self, name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None
@@ -215,5 +221,5 @@ class Client:
                     if self.servers.is_redirect(reply):
                         redirects[endpoint, str(reply)].append(position)
                     else:
-                        self._checked(link, [reply])
+                        self.checked(link, [reply])
         return redirects

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphedit.errors import GraphEditError
+from graphedit.store import digests
 from graphedit.store.client import Client
 from graphedit.store.keys import VersionKeys
 from graphedit.store.manifest import PUBLISHED, Manifest, StoredTable, read_version
@@ -26,7 +27,7 @@ def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -
             f"the base version {keys.stem} {why} {client.name}. Upload it first; `graphedit "
             "versions` lists what is there"
         )
-    if base.state != PUBLISHED or client.call("GET", keys.digest_key) != base.digest.encode():
+    if base.state != PUBLISHED or digests.unservable(client, keys, base.digest):
         state = "incomplete" if base.state == PUBLISHED else base.state
         raise GraphEditError(
             f"the base version {keys.stem} in {client.name} is {state}. Choose a published one"
@@ -42,12 +43,11 @@ def root_base(client: Client, keys: VersionKeys) -> Manifest:
     return require_base(client, VersionKeys(base.key_prefix, base.base_version), base.base_digest)
 
 
-def counterpart(table: Table, base: Manifest) -> StoredTable | None:
-    """The base's table of that name, if its rows are laid out alike. Table ids can shift."""
-    layout = table.name, table.dtype, table.stored_format, list(table.row_shape)
-    return next(
-        (t for t in base.tables if (t.name, t.dtype, t.stored_format, t.shape[1:]) == layout), None
-    )
+def counterparts(tables: Iterable[Table], base: Manifest) -> dict[str, StoredTable]:
+    """The base's tables of the same names whose rows are laid out alike. Table ids can shift."""
+    known = {(t.name, t.dtype, t.stored_format, tuple(t.shape[1:])): t for t in base.tables}
+    looks = ((t.name, t.dtype, t.stored_format, t.row_shape) for t in tables)
+    return {look[0]: known[look] for look in looks if look in known}
 
 
 def differences(

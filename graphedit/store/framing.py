@@ -19,43 +19,36 @@ def _bulk(text: bytes) -> bytes:
     return b"$%d\r\n%b\r\n" % (len(text), text)
 
 
-def _arguments(head: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None) -> Bytes:
-    """A line of bytes for each row: `head`, its key and, if given, its value."""
+def _arguments(
+    head: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None, tail: bytes = b""
+) -> Bytes:
+    """A line of bytes for each row: `head`, its key, its value if given, and `tail`."""
     count, length = digits.shape
     before = head + b"$%d\r\n" % (len(prefix) + length) + prefix
     line = before + bytes(length) + b"\r\n" + (b"" if rows is None else _bulk(bytes(rows.shape[1])))
-    out = np.tile(np.frombuffer(line, np.uint8), (count, 1))
+    out = np.tile(np.frombuffer(line + tail, np.uint8), (count, 1))
     out[:, len(before) : len(before) + length] = digits
     if rows is not None:
-        out[:, -2 - rows.shape[1] : -2] = rows
+        out[:, len(line) - 2 - rows.shape[1] : len(line) - 2] = rows
     return out
 
 
-def many_key_commands(
-    name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None
-) -> tuple[bytes, int]:
-    """Commands such as MSET, and how many they are."""
+def many_key_commands(name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None) -> list[bytes]:
+    """Commands such as MSET."""
     lines = _arguments(b"", prefix, digits, rows)
     step = max(1, min(_KEYS_PER_COMMAND, _BYTES_PER_COMMAND // lines.shape[1]))
-    pieces: list[bytes | memoryview] = []
-    for start in range(0, len(lines), step):
-        part = lines[start : start + step]
-        pieces += [
-            b"*%d\r\n" % (1 + len(part) * (1 if rows is None else 2)) + _bulk(name),
-            part.data,
-        ]
-    return b"".join(pieces), len(pieces) // 2
+    parts = (lines[start : start + step] for start in range(0, len(lines), step))
+    each = 1 if rows is None else 2
+    return [b"*%d\r\n" % (1 + len(part) * each) + _bulk(name) + part.data for part in parts]
 
 
 def one_key_commands(
     name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None, asking: bool
 ) -> bytes:
-    head = (
-        (b"*1\r\n" + _bulk(b"ASKING")) * asking
-        + b"*%d\r\n" % (2 if rows is None else 3)
-        + _bulk(name)
-    )
-    return _arguments(head, prefix, digits, rows).tobytes()
+    """A command for each key. One with a value ends in NX, and so never overwrites."""
+    head = b"*1\r\n$6\r\nASKING\r\n" * asking + b"*%d\r\n" % (2 if rows is None else 4)
+    tail = b"" if rows is None else _bulk(b"NX")
+    return _arguments(head + _bulk(name), prefix, digits, rows, tail).tobytes()
 
 
 def slots(prefix: bytes, digits: Bytes) -> Ids:

@@ -1,15 +1,16 @@
-"""One logged-in connection. redis-py opens it; bulk traffic then bypasses its per-command work."""
+"""One logged-in connection. Bulk traffic cannot afford redis-py's work for each command."""
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Iterable
 from typing import Any
 
 import hiredis
-import redis
 
 from graphedit.errors import GraphEditError
 from graphedit.store.address import Address, Endpoint
+from graphedit.store.tls import secure
 from graphedit.text import printable
 
 Command = tuple[str | bytes | int, ...]
@@ -20,6 +21,14 @@ _LEAST_SECONDS_TO_CONNECT, _LEAST_SECONDS_TO_ANSWER = 2, 10
 
 class LinkError(GraphEditError):
     """The server cannot be reached or is not ready. It may be again in a moment."""
+
+
+class FullError(GraphEditError):
+    """The server is over its memory limit, and takes neither writes nor transactions."""
+
+
+class CrossSlotError(GraphEditError):
+    """The server takes several keys at once only if they share a slot."""
 
 
 def pack(commands: Iterable[Command]) -> bytes:
@@ -35,10 +44,13 @@ class Link:
     def __init__(self, address: Address, endpoint: Endpoint, timeout_ms: int) -> None:
         self.name = f"Redis at {describe(endpoint)}"
         self._reader = hiredis.Reader()
-        self._connection = _connection(address, endpoint, timeout_ms / 1000)
+        self._seconds_to_connect = max(timeout_ms / 1000, _LEAST_SECONDS_TO_CONNECT)
         try:
-            self._connection.connect()
-        except (redis.RedisError, OSError) as error:
+            if address.tls:
+                self._socket = secure(address, endpoint[0], lambda: self._connect(endpoint))
+            else:
+                self._socket = self._connect(endpoint)
+        except OSError as error:
             hint = (
                 f"Check {address.variables}_CA_FILE, _CERT_FILE and _KEY_FILE, and"
                 if address.tls
@@ -48,20 +60,31 @@ class Link:
                 f"cannot reach {self.name}: {str(error).rstrip('.')}. {hint} that it runs at "
                 "--redis_url"
             ) from error
-        self._socket = self._connection._sock
+        self._socket.settimeout(max(timeout_ms / 1000, _LEAST_SECONDS_TO_ANSWER))
+
+    def _connect(self, endpoint: Endpoint) -> socket.socket:
+        """Resolves the name anew: managed services fail over by changing what it points to."""
+        if endpoint[1]:
+            made = socket.create_connection(endpoint, self._seconds_to_connect)
+            made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return made
+        with socket.socket(socket.AF_UNIX) as made:
+            made.settimeout(self._seconds_to_connect)
+            made.connect(endpoint[0])
+            return made.dup()
 
     def hurry(self) -> None:
-        self._socket.settimeout(self._connection.socket_connect_timeout)
+        self._socket.settimeout(self._seconds_to_connect)
 
     def log_in(self, user: str, password: str, advice: str) -> None:
-        command = ("AUTH", user, password) if user else ("AUTH", password)
+        words = [word.encode(errors="surrogateescape") for word in (user, password)]
         # The reply is left out of the message: an unknown command is echoed with its arguments.
-        if isinstance(self.call(command)[0], ErrorReply):
+        if isinstance(self.call(("AUTH", *words[not user :]))[0], ErrorReply):
             self.close()
             raise GraphEditError(f"{self.name} refused the user name or password. Check {advice}")
 
     def close(self) -> None:
-        self._connection.disconnect()
+        self._socket.close()
 
     def send(self, data: bytes) -> None:
         try:
@@ -91,32 +114,6 @@ class Link:
             f"no answer from {self.name}: {printable(str(error))}. Check that it is a Redis, that "
             "it is running, and whether it needs TLS (rediss://)"
         )
-
-
-def _connection(address: Address, endpoint: Endpoint, seconds: float) -> Any:
-    options: dict[str, Any] = {
-        "socket_connect_timeout": max(seconds, _LEAST_SECONDS_TO_CONNECT),
-        "socket_timeout": max(seconds, _LEAST_SECONDS_TO_ANSWER),
-        # With these it sends no command of its own: managed services block HELLO and CLIENT.
-        "protocol": 2,
-        "driver_info": None,
-    }
-    host, port = endpoint
-    if not port:
-        return redis.UnixDomainSocketConnection(path=host, **options)  # type: ignore[abstract]
-    if not address.tls:
-        return redis.Connection(host=host, port=port, **options)
-    verify = address.setting("TLS_VERIFY") != "0"
-    return redis.SSLConnection(
-        host=host,
-        port=port,
-        ssl_cert_reqs="required" if verify else "none",
-        ssl_check_hostname=verify,
-        ssl_ca_certs=address.setting("CA_FILE") or None,
-        ssl_certfile=address.setting("CERT_FILE") or None,
-        ssl_keyfile=address.setting("KEY_FILE") or None,
-        **options,
-    )
 
 
 def open_link(address: Address, endpoint: Endpoint, timeout_ms: int) -> Link:
@@ -171,8 +168,7 @@ def refusal(server: str, reply: Exception, address: Address) -> GraphEditError:
         "NOPERM": "Give the user the permissions for publishing, which docs/redis.md lists",
         "MOVED": "It is a cluster: allow CLUSTER SLOTS for this user",
     }.get(code, "Check the server's log")
-    passing = code in ("LOADING", "CLUSTERDOWN", "TRYAGAIN", "MASTERDOWN", "BUSY")
-    failing_over = code == "READONLY" and address.service
-    return (LinkError if passing or failing_over else GraphEditError)(
-        f"{server} answered: {text}. {advice}"
-    )
+    # READONLY: after a failover, the name or the Sentinels soon lead to the new primary.
+    passing = code in ("LOADING", "CLUSTERDOWN", "TRYAGAIN", "MASTERDOWN", "BUSY", "READONLY")
+    kind = LinkError if passing else FullError if code == "OOM" else GraphEditError
+    return (CrossSlotError if "CROSSSLOT" in text else kind)(f"{server} answered: {text}. {advice}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 from graphedit.errors import GraphEditError
 from graphedit.store.address import Address, Endpoint
 from graphedit.store.keys import REGISTRY_KEY
-from graphedit.store.link import ErrorReply, Link, LinkError, open_link, refusal
+from graphedit.store.link import Command, ErrorReply, Link, LinkError, open_link, refusal
 
 T = TypeVar("T")
 # Long enough for a failover with Redis's default settings.
@@ -34,12 +35,29 @@ class Servers:
         self.clustered = False
         self.disturbed = False  # A server went away, and may have lost writes that it confirmed.
         self._given_up = False
+        self._lacking: set[object] = set()
         with self.link(address.endpoints[0]) as link:
             reply = link.call(("GET", REGISTRY_KEY))[0]
             if str(reply).startswith(("NOAUTH", "DENIED")):
                 raise refusal(link.name, reply, address)
-            if not address.service:
-                self.clustered = self._read_slots(link, address.endpoints[0])
+        if not address.service:
+            self.clustered = self._read_slots(address.endpoints[0])
+        watching = self.ask(address.endpoints[0], ("WATCH", REGISTRY_KEY), ("UNWATCH",))
+        self.has_transactions = not re.match("(ERR )?(unknown|unsupported) command", str(watching))
+        # Whether each command must keep to one slot.
+        self.sharded = self.clustered or not self.has_transactions
+
+    def ask(self, endpoint: Endpoint, *commands: Command) -> Any:
+        """The first reply to commands that a proxy may lack. Some say so by hanging up."""
+        for _ in range(0 if commands[0][0] in self._lacking else 2):
+            with contextlib.suppress(LinkError), self.link(endpoint) as link:
+                return link.call(*commands)[0]
+            self.close()
+            with self.link(endpoint) as link:
+                link.call(("GET", REGISTRY_KEY))  # Raises if it is the server that is away.
+        if not self.clustered:  # A cluster's node that hangs up is no proxy.
+            self._lacking.add(commands[0][0])
+        return ErrorReply("unsupported command")
 
     def close(self) -> None:
         for links in list(self._idle.values()):
@@ -106,12 +124,12 @@ class Servers:
         for endpoint in (
             dict.fromkeys([*filter(None, [first]), *self._known]) if self.clustered else ()
         ):
-            with contextlib.suppress(GraphEditError), self.link(endpoint) as link:
-                if self._read_slots(link, endpoint):
+            with contextlib.suppress(GraphEditError):
+                if self._read_slots(endpoint):
                     return
 
-    def _read_slots(self, link: Link, asked: Endpoint) -> bool:
-        ranges = link.call(("CLUSTER", "SLOTS"))[0]
+    def _read_slots(self, asked: Endpoint) -> bool:
+        ranges = self.ask(asked, ("CLUSTER", "SLOTS"))
         if not isinstance(ranges, list) or not ranges:
             return False
         primaries: dict[Endpoint, int] = {}

@@ -17,10 +17,12 @@ from graphedit.reports import TableCheck
 from graphedit.store import delta, memory
 from graphedit.store.claim import Claim
 from graphedit.store.client import Client
+from graphedit.store.fence import Write
 from graphedit.store.formats import encode
 from graphedit.store.keys import VersionKeys
-from graphedit.store.manifest import UPLOADING, Manifest, StoredTable
-from graphedit.store.writer import write_rows
+from graphedit.store.manifest import PUBLISHED, UPLOADING, Manifest, StoredTable
+from graphedit.store.replicas import await_replicas, count_replicas
+from graphedit.store.writer import CONNECTIONS, write_rows
 from graphedit.tables import Bytes, Chunk, Placement, Table, TableReader
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 128, 1 << 15  # For each table.
@@ -43,6 +45,7 @@ class Upload:
     notify: Callable[[str], None]
     base: Manifest | None = None
     mb_per_second: float | None = None
+    replica_wait_s: float = 0
     created: float = field(default_factory=time.time)
     placements: dict[str, Placement] = field(init=False)
     claim: Claim = field(init=False)
@@ -66,44 +69,59 @@ class Upload:
 
         Without `compare_with_base`, the rows that `use_changes` left in the base are restored too.
         """
+        self._read_through()
         self.claim.take(self._find_foreign_row, lambda: not any(t.differing for t in self.check()))
         if self.base:
             # A drop marks the base and then looks for deltas, so one of the two sees the other.
             delta.require_base(self.client, self.base.keys, self.base.digest)
-        if not self.claim.is_ours or (self.base and not compare_with_base):
-            self._read_through()
         if self.base and compare_with_base:
             self._find_changes(self.base)
-        infos = memory.server_info(self.client)
-        if warning := memory.eviction_warning(self.client, infos):
+        watch = memory.MemoryWatch(self.client, self.keys.stem, CONNECTIONS)
+        if warning := memory.eviction_warning(self.client, watch.infos.values()):
             self.notify(warning)
-        if self.claim.is_ours:
-            memory.require_room(self.client, infos, self.expected_memory())
+        if watch.is_limited:
+            absent = [
+                self.own_rows(t) if self.claim.is_ours else self._absent(t) for t in self.tables
+            ]
+            watch.require_room(sum(absent), self._memory_for(absent))
+        replicas = count_replicas(self.client) if self.replica_wait_s else None
 
-        complete = self.claim.manifest.state != UPLOADING
+        def before_each(batch: list[Write]) -> None:
+            self.claim.show_life()
+            watch.allow(
+                sum(
+                    len(w.ids) * memory.key_bytes(len(w.prefix) + 8, w.values.shape[1])
+                    for w in batch
+                )
+            )
+
+        def write(writes: Iterator[Write]) -> int:
+            return write_rows(self.claim.fence(), writes, before_each, self.mb_per_second)
+
+        state = self.claim.manifest.state
+        complete = state != UPLOADING
         samples: list[tuple[Table, Chunk]] = []
         with progress(
             "checking" if complete else "uploading", sum(map(self.own_rows, self.tables))
         ) as advance:
-            batches = self._batches(complete, samples, advance)
-            written = write_rows(self.client, batches, self.claim.confirm, self.mb_per_second)
+            written = write(self._batches(complete, samples, advance))
         restored = written if complete else 0
         if not compare_with_base:
-            in_base = write_rows(
-                self.client, self._base_repairs(), self.claim.confirm, self.mb_per_second
-            )
+            in_base = write(self._base_repairs())
             written, restored = written + in_base, restored + in_base
         if restored:
             self.notify(f"{restored:,} rows were missing or damaged in Redis, and are restored")
-        evicted = memory.evictions(infos)
-        if (
-            self.client.servers.disturbed
-            or evicted is None
-            or evicted != memory.evictions(memory.server_info(self.client))
-        ):
+        self.claim.confirm()
+        if self.client.servers.disturbed or watch.may_have_evicted():
             self._require_every_row()
         self._require_samples(samples)
         self.claim.mark_uploaded(self._stored(), self.needs_base)
+        if self.replica_wait_s and (written or state != PUBLISHED):
+            self.client.servers.disturbed = False
+            scratch = f"{self.keys.stem}:wait:"
+            await_replicas(self.client, scratch, replicas, self.replica_wait_s, self.notify)
+            if self.client.servers.disturbed:  # The wait may have ended on a new primary.
+                self._require_every_row()
         return written
 
     @property
@@ -119,30 +137,31 @@ class Upload:
         )
 
     def expected_memory(self) -> int:
-        return sum(
-            memory.expected_bytes(t, self.keys) * self.own_rows(t) // t.rows for t in self.tables
-        )
+        return self._memory_for(list(map(self.own_rows, self.tables)))
+
+    def _memory_for(self, counts: Sequence[int]) -> int:
+        pairs = zip(self.tables, counts, strict=True)
+        return sum(memory.expected_bytes(t, self.keys) * count // t.rows for t, count in pairs)
 
     def use_changes(self, changes: Mapping[str, Bytes]) -> None:
         """Takes a delta's changed rows from a converted model instead of comparing."""
-        for table in self.tables:
-            if (
-                self.base
-                and table.name in changes
-                and (stored := delta.counterpart(table, self.base))
-            ):
+        if not self.base:
+            return
+        for name, stored in delta.counterparts(self.tables, self.base).items():
+            if name in changes:
                 base = self.base.keys.location(stored.id, self.base.digest)
-                self.placements[table.name] = Placement(
-                    self.placements[table.name].own, base, changes[table.name]
-                )
+                self.placements[name] = Placement(self.placements[name].own, base, changes[name])
 
-    def check(self) -> list[TableCheck]:
-        """Reads every row from where the op would, and writes nothing."""
+    def check(self, only: Mapping[str, Sequence[int]] | None = None) -> list[TableCheck]:
+        """Reads every row, or `only` these of each table, from where the op would."""
         results = []
         with progress("checking", sum(table.rows for table in self.tables)) as advance:
             for table in self.tables:
                 result, base = TableCheck(table.name, table.rows), self.placements[table.name].base
                 for chunk in self._chunks(table):
+                    advance(len(chunk.ids))
+                    if only is not None:
+                        chunk = chunk.take(np.isin(chunk.ids, only.get(table.name, [])))
                     own = self._is_own(table, chunk)
                     parts = [
                         (self._prefix(table), own),
@@ -156,7 +175,6 @@ class Upload:
                         result.differing += int((wrong & ~missing).sum())
                         wanted = _EXAMPLES - len(result.examples)
                         result.examples += [f"{prefix}{row}" for row in part.ids[wrong][:wanted]]
-                    advance(len(chunk.ids))
                 results.append(result)
         return results
 
@@ -191,7 +209,7 @@ class Upload:
     def _find_foreign_row(self) -> str | None:
         """Scans Redis or asks for each of our keys, whichever is less work."""
         sizes = self.client.ask_primaries("DBSIZE")
-        if sizes and sum(sizes) < sum(table.rows for table in self.tables):
+        if sizes and sum(sizes.values()) < sum(table.rows for table in self.tables):
             with contextlib.suppress(GraphEditError):  # SCAN may be blocked.
                 found = (key for keys in self.client.scan(self.keys.row_pattern()) for key in keys)
                 return next((key.decode() for key in found if self.keys.parse_row(key)), None)
@@ -202,12 +220,12 @@ class Upload:
         return None
 
     def _find_changes(self, base: Manifest) -> None:
-        changes = {}
+        changes, counterparts = {}, delta.counterparts(self.tables, base)
         with progress(
             f"comparing with {base.version}", sum(table.rows for table in self.tables)
         ) as advance:
             for table in self.tables:
-                if not (stored := delta.counterpart(table, base)):
+                if not (stored := counterparts.get(table.name)):
                     why = "is new, or has another width or format than"
                 else:
                     prefix = base.keys.row_prefix(stored.id)
@@ -228,7 +246,7 @@ class Upload:
         only_repair: bool,
         samples: list[tuple[Table, Chunk]],
         advance: Callable[[int], object],
-    ) -> Iterator[tuple[str, Chunk]]:
+    ) -> Iterator[Write]:
         for table in self.tables:
             wanted = max(1, min(_SAMPLE_ROWS, _SAMPLE_BYTES // table.stored_bytes))
             stride, seen = -(-self.own_rows(table) // wanted), 0
@@ -237,16 +255,14 @@ class Upload:
                 if len(sampled):
                     samples.append((table, chunk.take(sampled)))
                 seen += len(chunk.ids)
-                if only_repair:
-                    yield (
-                        self._prefix(table),
-                        chunk.take(delta.differences(self.client, self._prefix(table), chunk)[1]),
-                    )
-                else:
-                    yield self._prefix(table), chunk
                 advance(len(chunk.ids))
+                if only_repair:
+                    chunk = chunk.take(
+                        delta.differences(self.client, self._prefix(table), chunk)[1]
+                    )
+                yield Write(self._prefix(table), chunk.ids, chunk.rows)
 
-    def _base_repairs(self) -> Iterator[tuple[str, Chunk]]:
+    def _base_repairs(self) -> Iterator[Write]:
         """An unchanged row has the same bytes in this original as in the base's."""
         for table in self.tables:
             if not (base := self.placements[table.name].base):
@@ -254,7 +270,7 @@ class Upload:
             for chunk in self._chunks(table):
                 shared = chunk.take(~self._is_own(table, chunk))
                 wrong = delta.differences(self.client, base.key_prefix, shared)[1]
-                yield base.key_prefix, shared.take(wrong)
+                yield Write(base.key_prefix, shared.ids[wrong], shared.rows[wrong])
 
     def _require_samples(self, samples: list[tuple[Table, Chunk]]) -> None:
         for table, chunk in samples:
@@ -265,11 +281,14 @@ class Upload:
                     "proxy"
                 )
 
+    def _absent(self, table: Table) -> int:
+        chunks = self._own(table, self.reader.id_chunks(table))
+        found = sum(self.client.count_rows(self._prefix(table), chunk.ids) for chunk in chunks)
+        return self.own_rows(table) - found
+
     def _require_every_row(self) -> None:
         for table in self.tables:
-            chunks = self._own(table, self.reader.id_chunks(table))
-            found = sum(self.client.count_rows(self._prefix(table), chunk.ids) for chunk in chunks)
-            if lost := self.own_rows(table) - found:
+            if lost := self._absent(table):
                 raise GraphEditError(
                     f"{self.client.name} has evicted or lost {lost:,} rows of table {table.name!r} "
                     "during the upload. Give it more memory, set maxmemory-policy to noeviction, "

@@ -8,53 +8,60 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from graphedit.progress import log
-from graphedit.store.client import Client
-from graphedit.tables import Chunk
+from graphedit.store.fence import Fence, Write
 
-# One connection's commands keep Redis busy while the other's are being encoded.
-_CONNECTIONS = 2
+# Some connections' commands keep Redis busy while the others' are being encoded.
+CONNECTIONS = 3
+_BATCH_BYTES = 1 << 20
 _BURSTS_PER_SECOND = 20
 
 
 def write_rows(
-    client: Client,
-    batches: Iterable[tuple[str, Chunk]],
-    before_each: Callable[[], None],
+    fence: Fence,
+    writes: Iterable[Write],
+    before_each: Callable[[list[Write]], None],
     mb_per_second: float | None,
 ) -> int:
-    """Returns the number of rows written. However it ends, no write is still on its way."""
-    written = 0
+    """Returns the number of keys written. However it ends, no write is still on its way."""
+    rate = mb_per_second * 2**20 if mb_per_second else None
+    written, due = 0, time.monotonic()
     running: deque[Future[None]] = deque()
-    pool = ThreadPoolExecutor(_CONNECTIONS)
+    pool = ThreadPoolExecutor(CONNECTIONS)
     try:
-        for prefix, chunk in _paced(batches, mb_per_second * 2**20) if mb_per_second else batches:
-            if not len(chunk.ids):
-                continue
-            if len(running) == _CONNECTIONS:
+        limit = min(_BATCH_BYTES, rate / _BURSTS_PER_SECOND) if rate else _BATCH_BYTES
+        for batch, size in _batches(writes, limit):
+            if rate:
+                time.sleep(max(0, due - (now := time.monotonic())))
+                due = max(due, now) + size / rate
+            if len(running) == CONNECTIONS:
                 running.popleft().result()
-            before_each()
-            running.append(pool.submit(client.set_rows, prefix, chunk.ids, chunk.rows))
-            written += len(chunk.ids)
+            before_each(batch)
+            running.append(pool.submit(fence.put, batch))
+            written += sum(len(write.ids) for write in batch)
         for write in running:
             write.result()
     except KeyboardInterrupt:
         log.info("stopping, once the writes on their way have ended")
-        client.servers.stop_waiting()
+        fence.client.servers.stop_waiting()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
     return written
 
 
-def _paced(
-    batches: Iterable[tuple[str, Chunk]], bytes_per_second: float
-) -> Iterator[tuple[str, Chunk]]:
-    due = time.monotonic()
-    for prefix, chunk in batches:
-        on_wire = chunk.rows.shape[1] + len(prefix) + 20  # With the id and the framing.
-        step = max(1, int(bytes_per_second / _BURSTS_PER_SECOND / on_wire))
-        for start in range(0, len(chunk.ids), step):
-            burst = chunk.take(slice(start, start + step))
-            time.sleep(max(0, due - (now := time.monotonic())))
-            due = max(due, now) + len(burst.ids) * on_wire / bytes_per_second
-            yield prefix, burst
+def _batches(writes: Iterable[Write], limit: float) -> Iterator[tuple[list[Write], int]]:
+    """Splits large writes and joins small ones. Gives each batch with its bytes on the wire."""
+    batch: list[Write] = []
+    size = 0
+    for prefix, ids, values in writes:
+        on_wire = values.shape[1] + len(prefix) + 20  # With the id and the framing.
+        step = max(1, int(limit / on_wire))
+        for start in range(0, len(ids), step):
+            part = Write(prefix, ids[start : start + step], values[start : start + step])
+            if batch and size + len(part.ids) * on_wire > limit:
+                yield batch, size
+                batch, size = [], 0
+            batch.append(part)
+            size += len(part.ids) * on_wire
+    if batch:
+        yield batch, size

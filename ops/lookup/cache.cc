@@ -27,7 +27,7 @@ RowCache::RowCache(size_t megabytes) : megabytes_(megabytes) {
 }
 
 std::shared_ptr<RowCache> RowCache::Shared(size_t megabytes) {
-  static auto& mutex = *new std::mutex;
+  static auto& mutex = *new ForkSafeMutex;
   static auto& cache = *new std::shared_ptr<RowCache>;
   if (megabytes == 0) return nullptr;
   std::lock_guard lock(mutex);
@@ -36,7 +36,7 @@ std::shared_ptr<RowCache> RowCache::Shared(size_t megabytes) {
 }
 
 uint32_t RowCache::Space(const std::string& identity) {
-  static auto& mutex = *new std::mutex;
+  static auto& mutex = *new ForkSafeMutex;
   static auto& spaces = *new std::unordered_map<std::string, uint32_t>;
   static uint32_t issued = 0;
   std::lock_guard lock(mutex);
@@ -74,7 +74,7 @@ void RowCache::ForEachShard(const std::vector<RowRequest>& rows, Visit visit) {
         const Entry *begin = entries + bounds[shard], *end = entries + next[shard];
         if (begin == end) continue;
         Locked& locked = *shards_[shard];
-        std::unique_lock lock(locked.mutex, std::try_to_lock);
+        std::unique_lock<std::mutex> lock(locked.mutex, std::try_to_lock);
         if (!lock && !wait) continue;
         if (!lock) lock.lock();
         for (const Entry* entry = begin; entry != end; ++entry)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "fork.h"
 #include "lookup/cache_shard.h"
 
 namespace graphedit {
@@ -28,7 +29,7 @@ class RowCache {
  private:
   struct alignas(64) Locked {
     explicit Locked(size_t bytes) : shard(bytes) {}
-    std::mutex mutex;
+    ForkSafeMutex mutex;
     CacheShard shard;
   };
   template <typename Visit>

@@ -5,13 +5,14 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "fork.h"
 #include "lookup/metrics.h"
 
 namespace graphedit {
 namespace {
 
 struct Coverage {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::map<std::string, std::unordered_set<int64_t>> tables;
 };
 
@@ -36,7 +37,9 @@ std::string CoverageAsJson() {
   if (Coverage* coverage = active) {
     std::lock_guard lock(coverage->mutex);
     for (const auto& [table, ids] : coverage->tables) {
-      fields += (fields.empty() ? "" : ",") + Quoted(table) + ":" + std::to_string(ids.size());
+      fields += (fields.empty() ? "" : ",") + Quoted(table) + ":[";
+      for (const int64_t id : ids) fields += std::to_string(id) + ",";
+      fields.back() = ']';
     }
   }
   return "{" + fields + "}";

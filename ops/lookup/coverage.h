@@ -1,4 +1,4 @@
-// Counts the distinct rows that lookups reach, for verification. Off until it is started.
+// Records the distinct rows that lookups reach, for verification. Off until it is started.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace graphedit {
 
 void StartCoverage();
 void RecordCoverage(const std::vector<RowRequest>& rows);
-// {"<table>": distinct rows, ...}
+// {"<table>": [distinct ids], ...}
 std::string CoverageAsJson();
 
 }  // namespace graphedit

@@ -9,6 +9,20 @@ namespace {
 
 Status Invalid(std::string why) { return {Code::kInvalid, std::move(why)}; }
 
+// Keeps one call within its limits.
+class Budget {
+ public:
+  Status Spend(size_t rows, size_t row_bytes) {
+    rows_ += rows;
+    if (rows_ <= kMaxRequestRows && (bytes_ += rows * row_bytes) <= kMaxRequestBytes) return {};
+    return Invalid("the request needs more than " + std::to_string(kMaxRequestRows) + " rows or " +
+                   std::to_string(kMaxRequestBytes >> 30) + " GiB. Split it into smaller ones");
+  }
+
+ private:
+  size_t rows_ = 0, bytes_ = 0;
+};
+
 class Lookup {
  public:
   Lookup(const LookupSpec& spec, size_t index, Tensors& tensors, std::vector<RowRequest>& requests)
@@ -18,7 +32,7 @@ class Lookup {
   size_t id_count() const { return ids_.count; }
 
   // Allocates the output and asks for the rows that it needs.
-  Status Prepare() {
+  Status Prepare(Budget& budget) {
     first_request_ = requests_.size();
     if (spec_.base) {
       RETURN_IF_ERROR(Extra(spec_.extra_count() - 1, &changed_));
@@ -27,7 +41,7 @@ class Lookup {
       }
     }
     if (spec_.pooled()) {
-      RETURN_IF_ERROR(PreparePooled());
+      RETURN_IF_ERROR(PreparePooled(budget));
     } else {
       RETURN_IF_ERROR(Allocate(std::move(ids_.shape), ids_.count));
       RETURN_IF_ERROR(spec_.kind == LookupSpec::Kind::kHash ? PrepareHash() : PrepareGather());
@@ -115,7 +129,7 @@ class Lookup {
     return {};
   }
 
-  Status PreparePooled() {
+  Status PreparePooled(Budget& budget) {
     const bool safe = spec_.kind == LookupSpec::Kind::kSafe;
     TensorView positions, dense_shape, weights;
     RETURN_IF_ERROR(Extra(0, &positions));
@@ -132,6 +146,8 @@ class Lookup {
     if (spec_.weighted && !values) values = &none;
     RETURN_IF_ERROR(safe ? GroupSafely(spec_, ids_, positions, dense_shape, values, &segments_)
                          : GroupSorted(ids_, positions, values, &segments_));
+    const size_t rows = std::max(segments_.starts.size() - 1, segments_.ids.size());
+    RETURN_IF_ERROR(budget.Spend(rows - std::min(rows, ids_.count), spec_.output_row_bytes()));
     RETURN_IF_ERROR(Allocate(std::move(segments_.shape), segments_.starts.size() - 1));
     unpooled_.reset(new float[segments_.ids.size() * spec_.width]);
     float* row = unpooled_.get();
@@ -159,13 +175,15 @@ Status Run(const std::vector<LookupSpec>& specs, const RowStore& store, Tensors&
   std::vector<Lookup> lookups;
   lookups.reserve(specs.size());
   size_t id_count = 0;
+  Budget budget;
   for (size_t i = 0; i < specs.size(); ++i) {
     RETURN_IF_ERROR(lookups.emplace_back(specs[i], i, tensors, requests).ReadIds());
+    RETURN_IF_ERROR(budget.Spend(lookups.back().id_count(), specs[i].output_row_bytes()));
     id_count += lookups.back().id_count();
   }
   requests.reserve(id_count);
   for (size_t i = 0; i < specs.size(); ++i) {
-    if (const Status status = lookups[i].Prepare(); !status.ok()) {
+    if (const Status status = lookups[i].Prepare(budget); !status.ok()) {
       return status.WithContext("table '" + specs[i].own->table + "'");
     }
   }

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <thread>
 
+#include "fork.h"
 #include "redis/settings.h"
 
 namespace graphedit {
@@ -22,7 +23,7 @@ constexpr const char* kCodeNames[kCodeCount] = {
 using Versions = std::map<std::string, std::shared_ptr<Counters>>;
 
 struct Registry {
-  std::mutex mutex, file_mutex;
+  ForkSafeMutex mutex, file_mutex;
   Versions versions;
   std::string file;
   bool warned = false;

@@ -70,7 +70,6 @@ const Source* RowStore::AddSource(Source source, const Version& version) {
 }
 
 Status RowStore::Fill(const std::vector<RowRequest>& rows) const {
-  if (rows.size() > INT32_MAX) return {Code::kInvalid, "more than 2^31 ids in one request"};
   RecordCoverage(rows);
   counters_->rows += rows.size();
   if (!cache_) return FillFromRedis(rows);
@@ -103,8 +102,7 @@ Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
 }
 
 Status RowStore::Check() const {
-  uint64_t retries = 0;
-  return client_->Fetch({}, versions_, Deadline(timeout_), &retries)
+  return client_->Check(versions_, Deadline(timeout_))
       .WithContext("cannot load version " + version_name_);
 }
 

@@ -5,7 +5,7 @@
 namespace graphedit {
 namespace {
 
-constexpr int64_t kMaxSegments = INT32_MAX;
+constexpr int64_t kMaxSegments = kMaxRequestRows;
 
 Status Invalid(std::string why) { return {Code::kInvalid, std::move(why)}; }
 
@@ -65,7 +65,8 @@ Status GroupSafely(const LookupSpec& spec, const TensorView& ids, const TensorVi
     if (size < 0) return Invalid("the sparse ids' shape is negative");
     if (axis + 1 == rank) break;
     if (size > kMaxSegments || (segments *= size) > kMaxSegments) {
-      return Invalid("the sparse ids' shape has more than 2^31 rows");
+      return Invalid("the sparse ids' shape has more than " + std::to_string(kMaxSegments) +
+                     " rows");
     }
     out->shape.push_back(size);
   }

@@ -11,6 +11,9 @@
 
 namespace graphedit {
 
+// The limits of one call, far above real requests. Past them it is refused before any work.
+constexpr size_t kMaxRequestRows = size_t{1} << 24, kMaxRequestBytes = size_t{1} << 32;
+
 // docs/formats.md describes each option and the extra inputs that it brings.
 struct LookupSpec {
   enum class Kind { kGather, kHash, kSegments, kSafe };

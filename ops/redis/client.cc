@@ -8,21 +8,27 @@ namespace graphedit {
 namespace {
 
 constexpr Millis kLongestPause(50);
+using Copies = Version::Copies;
+
+Status Survey(Topology& topology, const Version& version, const Deadline& deadline,
+              Status* lacking);
 
 // One request, through as many rounds as redirects and passing faults need.
 class Fetcher {
  public:
-  Fetcher(Topology& topology, const Request& request, const Deadline& deadline)
+  // Reads the `items`. With `vouched`, each round also reads the digests that vouch for its rows.
+  Fetcher(Topology& topology, const Request& request, std::vector<size_t> items, bool vouched,
+          const Deadline& deadline)
       : topology_(topology),
         request_(request),
         deadline_(deadline),
         probe_key_(request.versions.front().digest_key),
-        pending_(request.rows.size()) {
-    std::iota(pending_.begin(), pending_.end(), 0);
-  }
+        vouched_(vouched),
+        pending_(std::move(items)) {}
 
   Status Run(uint64_t* retries, Chore meanwhile) {
-    for (int round = 0;; ++round, ++*retries) {
+    for (;; ++round_, ++*retries) {
+      if (vouched_ && topology_.clustered() && !topology_.mapped()) RETURN_IF_ERROR(Map());
       std::vector<Transfer> transfers = topology_.clustered() ? PlanCluster() : PlanSingle();
       RunTransfers(transfers, probe_key_, deadline_, &meanwhile);
       RETURN_IF_ERROR(Collect(transfers));
@@ -33,39 +39,52 @@ class Fetcher {
       const bool moved = stale_ && !deadline_.passed() && topology_.Refresh(probe_key_, deadline_);
       if (!moved && HasServerDown()) return Explain();
       // Redirects and dropped connections are retried at once; a lasting fault is not hammered.
-      const Millis pause = round < 3 ? Millis(0) : std::min(kLongestPause, Millis(2 * round));
+      const Millis pause = round_ < 3 ? Millis(0) : std::min(kLongestPause, Millis(2 * round_));
       if (deadline_.left() <= pause) return GiveUp();
       std::this_thread::sleep_for(pause);
     }
   }
 
+  size_t absent_copies = 0;
+  Status lacking;  // Names a node without its copy.
+
  private:
+  struct Group {
+    Server* server;
+    bool ask;
+    std::vector<size_t> items;
+  };
+
+  // Where no slot map is to be had, the redirects of a survey show which node has which copy.
+  Status Map() {
+    for (const Version& version : request_.versions) {
+      if (*version.copies == Copies::kNone) continue;
+      Status ignored;
+      RETURN_IF_ERROR(Survey(topology_, version, deadline_, &ignored));
+      topology_.SetMapped();
+      break;
+    }
+    return {};
+  }
+
   std::vector<Transfer> PlanSingle() {
     std::vector<Transfer> transfers;
-    transfers.emplace_back(topology_.seed(),
-                           Exchange(request_, Exchange::Style::kMget, std::move(pending_)));
+    transfers.emplace_back(topology_.seed(), Exchange(request_, Exchange::Style::kMget,
+                                                      std::move(pending_), vouched_));
     return transfers;
   }
 
   std::vector<Transfer> PlanCluster() {
-    // The digests are read again in every round, so that they vouch for its rows too.
-    for (size_t item = request_.rows.size(); item < request_.size(); ++item)
-      pending_.push_back(item);
-    struct Group {
-      Server* server;
-      bool ask;
-      std::vector<size_t> items;
-    };
     std::vector<Group> groups;
-    for (const size_t item : pending_) {
-      const auto asked = asks_.find(item);
-      const bool ask = asked != asks_.end();
-      Server* server = ask ? asked->second : topology_.Owner(Slot(item));
-      auto group = std::find_if(groups.begin(), groups.end(),
-                                [&](const Group& g) { return g.server == server && g.ask == ask; });
-      if (group == groups.end()) group = groups.insert(group, {server, ask, {}});
-      group->items.push_back(item);
+    for (const size_t item : pending_) Place(item, &groups);
+    const size_t with_rows = groups.size();
+    std::vector<size_t> mains;
+    for (size_t version = 0; vouched_ && version < request_.versions.size(); ++version) {
+      bool by_copies = with_rows > 0;
+      for (size_t i = 0; i < with_rows; ++i) by_copies &= AddCopy(version, &groups[i]);
+      if (!by_copies) mains.push_back(request_.DigestItem(version));
     }
+    for (const size_t item : mains) Place(item, &groups);
     asks_.clear();
     std::vector<Transfer> transfers;
     for (Group& group : groups) {
@@ -75,11 +94,25 @@ class Fetcher {
     return transfers;
   }
 
-  int Slot(size_t item) {
-    if (!request_.IsRow(item)) return SlotOf(request_.VersionOf(item).digest_key);
-    const RowRequest& row = request_.rows[item];
-    char digits[kMaxIdChars];
-    return SlotOf(key_.assign(row.source->key_prefix).append(digits, WriteId(row.id, digits)));
+  void Place(size_t item, std::vector<Group>* groups) {
+    const auto asked = asks_.find(item);
+    const bool ask = asked != asks_.end();
+    Server* server = ask ? asked->second : topology_.Owner(request_.SlotOf(item, &key_));
+    auto group = std::find_if(groups->begin(), groups->end(),
+                              [&](const Group& g) { return g.server == server && g.ask == ask; });
+    if (group == groups->end()) group = groups->insert(group, {server, ask, {}});
+    group->items.push_back(item);
+  }
+
+  // Ends the group with a copy that its own node holds: each round another, as one may be moving.
+  bool AddCopy(size_t version, Group* group) const {
+    if (*request_.versions[version].copies == Copies::kNone) return false;
+    size_t owned[Version::kCopies], count = 0;
+    for (size_t copy = 0; copy < Version::kCopies && count <= size_t(round_); ++copy) {
+      if (topology_.Owner(Version::SlotOfCopy(copy)) == group->server) owned[count++] = copy;
+    }
+    if (count > 0) group->items.push_back(request_.CopyItem(version, owned[round_ % count]));
+    return count > 0;
   }
 
   // Returns an error that no retry can mend; otherwise notes what is left to do.
@@ -93,16 +126,22 @@ class Fetcher {
       const Status& fault = exchange.server_error.ok() ? transfer.status : exchange.server_error;
       if (!fault.ok() && !fault.transient()) return fault.WithContext(name);
       if (exchange.found_cluster) topology_.SetClustered();
-      if (!fault.ok() || exchange.found_cluster) {
+      bool counts = fault.ok() && !exchange.found_cluster;
+      if (counts) {
+        RETURN_IF_ERROR(exchange.version_error.WithContext(name));
+        RETURN_IF_ERROR(JudgeCopies(exchange, name, &counts));
+        for (const Redirect& redirect : exchange.redirects) Follow(redirect, *transfer.server);
+      } else {
         if (!fault.ok()) faults.emplace_back(transfer.server, fault);
-        for (const size_t item : exchange.items()) Repeat(item);
         stale_ = topology_.clustered();
+      }
+      if (!counts) {
+        for (const size_t item : exchange.items()) Repeat(item);
         continue;
       }
-      RETURN_IF_ERROR(exchange.version_error.WithContext(name));
       // Held back until the digest is in: an absent version explains a missing row better.
       if (row_error_.ok()) row_error_ = exchange.row_error.WithContext(name);
-      for (const Redirect& redirect : exchange.redirects) Follow(redirect, *transfer.server);
+      for (const Redirect& redirect : exchange.redirects) Repeat(redirect.item);
     }
     // A last try that the deadline cut short says less than the fault that led to it.
     const bool cut_short = faults.size() == 1 && faults_.size() == 1 && deadline_.passed() &&
@@ -111,9 +150,29 @@ class Fetcher {
     return {};
   }
 
+  // Clears `counts` if the node's rows have not been vouched for, and must be read again.
+  Status JudgeCopies(const Exchange& exchange, const std::string& name, bool* counts) {
+    for (const size_t item : exchange.absent_copies) {
+      ++absent_copies;
+      lacking = AbsentVersion(request_.KeyOf(item)).WithContext(name);
+      if (!vouched_) continue;
+      const Version& version = request_.VersionOf(item);
+      Status ignored;
+      if (*version.copies == Copies::kUnknown) {
+        RETURN_IF_ERROR(Survey(topology_, version, deadline_, &ignored));
+      }
+      if (*version.copies == Copies::kPresent) return lacking;
+      *counts = false;
+    }
+    for (const Redirect& redirect : exchange.redirects) {
+      if (vouched_ && request_.IsCopy(redirect.item)) *counts = false;
+    }
+    return {};
+  }
+
   void Repeat(size_t item) {
     unfinished_ = true;
-    if (request_.IsRow(item)) pending_.push_back(item);
+    if (request_.IsRow(item) || !vouched_) pending_.push_back(item);
   }
 
   void Follow(const Redirect& redirect, const Server& sender) {
@@ -124,11 +183,11 @@ class Fetcher {
       topology_.SetOwner(redirect.slot, target);
       stale_ = true;
     }
-    Repeat(redirect.item);
   }
 
   bool HasServerDown() const {
-    return std::any_of(faults_.begin(), faults_.end(), [](auto& f) { return f.first->IsDown(); });
+    return std::any_of(faults_.begin(), faults_.end(),
+                       [&](auto& fault) { return fault.first->IsDownFor(deadline_.budget()); });
   }
 
   Status Explain() const {
@@ -139,7 +198,9 @@ class Fetcher {
     if (faults_.empty()) {
       return deadline_.Expired().WithContext(topology_.seed()->name() + " keeps redirecting");
     }
-    for (const auto& [server, fault] : faults_) server->MarkDown(fault, deadline_.start());
+    for (const auto& [server, fault] : faults_) {
+      server->MarkDown(fault, deadline_.start(), deadline_.budget());
+    }
     const auto& [server, fault] = faults_.front();
     const std::string spent = std::to_string(deadline_.budget().count());
     return fault.WithContext(server->name() + ", timeout of " + spent + " ms reached");
@@ -149,19 +210,41 @@ class Fetcher {
   const Request& request_;
   const Deadline& deadline_;
   const std::string& probe_key_;
-  std::vector<size_t> pending_;  // Rows only.
+  const bool vouched_;
+  std::vector<size_t> pending_;
   std::unordered_map<size_t, Server*> asks_;
   std::vector<std::pair<Server*, Status>> faults_;
   Status row_error_;
+  int round_ = 0;
   bool unfinished_ = false, stale_ = false;
   std::string key_;
 };
+
+// Reads every copy, which reaches every primary. Sets `lacking` if only some are there.
+Status Survey(Topology& topology, const Version& version, const Deadline& deadline,
+              Status* lacking) {
+  const std::vector<RowRequest> rows;
+  const std::vector<Version> versions{version};
+  const Request request{rows, versions};
+  std::vector<size_t> items(Version::kCopies);
+  std::iota(items.begin(), items.end(), request.CopyItem(0, 0));
+  Fetcher fetcher(topology, request, std::move(items), false, deadline);
+  uint64_t retries = 0;
+  RETURN_IF_ERROR(fetcher.Run(&retries, {}));
+  // Once a copy has been seen, their loss is a fault and no sign of an older release.
+  auto unknown = Copies::kUnknown;
+  if (fetcher.absent_copies == Version::kCopies) {
+    version.copies->compare_exchange_strong(unknown, Copies::kNone);
+  }
+  if (*version.copies == Copies::kPresent) *lacking = fetcher.lacking;
+  return {};
+}
 
 }  // namespace
 
 std::shared_ptr<Client> Client::Shared(const Settings& settings) {
   // Never destroyed: a host may still be loading models while the process exits.
-  static auto& mutex = *new std::mutex;
+  static auto& mutex = *new ForkSafeMutex;
   static auto& clients = *new std::map<std::string, std::weak_ptr<Client>>;
   std::lock_guard lock(mutex);
   for (auto entry = clients.begin(); entry != clients.end();) {
@@ -176,7 +259,22 @@ std::shared_ptr<Client> Client::Shared(const Settings& settings) {
 Status Client::Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
                      const Deadline& deadline, uint64_t* retries, Chore meanwhile) {
   const Request request{rows, versions};
-  return Fetcher(topology_, request, deadline).Run(retries, std::move(meanwhile));
+  std::vector<size_t> items(rows.size());
+  std::iota(items.begin(), items.end(), 0);
+  return Fetcher(topology_, request, std::move(items), true, deadline)
+      .Run(retries, std::move(meanwhile));
+}
+
+Status Client::Check(const std::vector<Version>& versions, const Deadline& deadline) {
+  uint64_t retries = 0;
+  RETURN_IF_ERROR(Fetch({}, versions, deadline, &retries));
+  for (const Version& version : versions) {
+    if (!topology_.clustered() || !version.CanHaveCopies()) continue;
+    Status lacking;
+    RETURN_IF_ERROR(Survey(topology_, version, deadline, &lacking));
+    RETURN_IF_ERROR(lacking);
+  }
+  return {};
 }
 
 }  // namespace graphedit

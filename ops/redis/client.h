@@ -21,6 +21,8 @@ class Client {
   // once if it succeeds.
   Status Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
                const Deadline& deadline, uint64_t* retries, Chore meanwhile = {});
+  // Whether Redis holds the versions: on a cluster, every primary.
+  Status Check(const std::vector<Version>& versions, const Deadline& deadline);
 
  private:
   Topology topology_;

@@ -34,26 +34,54 @@ std::string Describe(const RowRequest& row) {
 
 }  // namespace
 
-Exchange::Exchange(const Request& request, Style style, std::vector<size_t> items)
+std::string Request::KeyOf(size_t item) const {
+  if (IsRow(item)) return RowKey(rows[item]);
+  const Version& version = VersionOf(item);
+  return IsCopy(item) ? version.CopyKey((item - rows.size()) % kPerVersion - 1)
+                      : version.digest_key;
+}
+
+int Request::SlotOf(size_t item, std::string* scratch) const {
+  if (!IsRow(item)) return graphedit::SlotOf(KeyOf(item));
+  char digits[kMaxIdChars];
+  scratch->assign(rows[item].source->key_prefix).append(digits, WriteId(rows[item].id, digits));
+  return graphedit::SlotOf(*scratch);
+}
+
+Status AbsentVersion(const std::string& key) {
+  return {Code::kVersion, "it does not hold this model's version (no key " + key +
+                              "). Check the address, or restore it with `graphedit upload`"};
+}
+
+Exchange::Exchange(const Request& request, Style style, std::vector<size_t> items, bool digests)
     : request_(request), style_(style) {
-  if (style != Style::kMget) {
-    items_ = std::move(items);
-    return;
-  }
+  constexpr size_t kFraming = 16;
   items_.reserve(items.size() + (items.size() / kKeysPerCommand + 1) * request.versions.size());
+  size_t bytes = 0;
   auto next = items.begin();
   do {
-    const auto stop = next + std::min<size_t>(kKeysPerCommand, items.end() - next);
-    items_.insert(items_.end(), next, stop);
-    for (size_t item = request.rows.size(); item < request.size(); ++item) items_.push_back(item);
-    next = stop;
+    const auto first = next, last = next + std::min<size_t>(kKeysPerCommand, items.end() - next);
+    for (const size_t limit = bytes + kBytesPerCommand; next != last && bytes < limit; ++next) {
+      bytes += kFraming + (request.IsRow(*next) ? request.rows[*next].source->row_bytes : 0);
+    }
+    items_.insert(items_.end(), first, next);
+    for (size_t version = 0; digests && version < request.versions.size(); ++version) {
+      items_.push_back(request.DigestItem(version));
+    }
+    batches_.push_back({items_.size(), bytes});
   } while (next != items.end());
 }
 
-size_t Exchange::CommandSize() const { return kKeysPerCommand + request_.versions.size(); }
+bool Exchange::has_commands() const {
+  if (sent_ == batches_.size()) return false;
+  size_t oldest = sent_;  // The first batch that is not answered in full.
+  while (oldest > 0 && batches_[oldest - 1].end > answered_) --oldest;
+  const size_t answered_bytes = oldest > 0 ? batches_[oldest - 1].reply_bytes : 0;
+  return oldest == sent_ || batches_[sent_].reply_bytes - answered_bytes <= kMaxUnansweredBytes;
+}
 
 void Exchange::EncodeNext(std::string* out) {
-  const size_t stop = std::min(items_.size(), encoded_ + CommandSize());
+  const size_t stop = batches_[sent_++].end;
   std::string_view command = "*1\r\n$6\r\nASKING\r\n*2\r\n$3\r\nGET\r\n";
   out->clear();
   if (style_ == Style::kMget) {
@@ -77,7 +105,7 @@ void Exchange::EncodeNext(std::string* out) {
   }
   out->resize(at - out->data());
   for (; encoded_ < stop; ++encoded_) {
-    AppendBulk(request_.VersionOf(items_[encoded_]).digest_key, &out->append(command));
+    AppendBulk(request_.KeyOf(items_[encoded_]), &out->append(command));
   }
 }
 
@@ -91,7 +119,7 @@ size_t Exchange::AcceptForeseen(std::string_view bytes) {
       AppendArrayHeader(NextReplySize(), &array);
       if (!StartsWith(bytes, array)) break;
       bytes.remove_prefix(array.size());
-      reply_end_ += NextReplySize();
+      reply_end_ = batches_[heads_++].end;
     }
     if (!request_.IsRow(items_[answered_])) break;
     const RowRequest& row = request_.rows[items_[answered_]];
@@ -108,9 +136,9 @@ size_t Exchange::AcceptForeseen(std::string_view bytes) {
 }
 
 bool Exchange::Accept(const ReplyValue& value) {
-  if (answered()) return false;
+  if (answered_ >= encoded_) return false;
   if (awaits_head()) return AcceptMgetHead(value);
-  if (value.type == ReplyType::kArray || answered_ >= encoded_) return false;
+  if (value.type == ReplyType::kArray) return false;
   if (style_ == Style::kAskingGet && (asking_answered_ = !asking_answered_)) {
     if (value.type == ReplyType::kError) KeepFirst(&server_error, ServerError(value.text));
     return value.type == ReplyType::kStatus || value.type == ReplyType::kError;
@@ -118,16 +146,17 @@ bool Exchange::Accept(const ReplyValue& value) {
   const size_t item = items_[answered_++];
   if (value.type == ReplyType::kError) return AcceptError(item, value.text);
   if (request_.IsRow(item)) return AcceptRow(request_.rows[item], value);
-  return AcceptDigest(request_.VersionOf(item), value);
+  return AcceptDigest(item, value);
 }
 
 bool Exchange::AcceptMgetHead(const ReplyValue& value) {
   const size_t expected = NextReplySize();
-  reply_end_ += expected;
+  reply_end_ = batches_[heads_++].end;
   if (value.type == ReplyType::kArray) return value.number == static_cast<int64_t>(expected);
   if (value.type != ReplyType::kError) return false;
   answered_ += expected;
-  for (const char* word : {"CROSSSLOT", "MOVED ", "ASK ", "TRYAGAIN"}) {
+  found_cluster |= IsCrossSlot(value.text);
+  for (const char* word : {"MOVED ", "ASK ", "TRYAGAIN"}) {
     found_cluster |= StartsWith(value.text, word);
   }
   if (!found_cluster) KeepFirst(&server_error, ServerError(value.text));
@@ -147,16 +176,19 @@ bool Exchange::AcceptRow(const RowRequest& row, const ReplyValue& value) {
   return present || value.type == ReplyType::kNil;
 }
 
-bool Exchange::AcceptDigest(const Version& version, const ReplyValue& value) {
-  if (value.type == ReplyType::kNil) {
+bool Exchange::AcceptDigest(size_t item, const ReplyValue& value) {
+  const Version& version = request_.VersionOf(item);
+  if (value.type == ReplyType::kNil && request_.IsCopy(item)) {
+    absent_copies.push_back(item);
+  } else if (value.type == ReplyType::kNil) {
+    KeepFirst(&version_error, AbsentVersion(version.digest_key));
+  } else if (value.text != version.digest) {
     KeepFirst(
         &version_error,
-        {Code::kVersion, "it does not hold this model's version (no key " + version.digest_key +
-                             "). Check the address, or restore it with `graphedit upload`"});
-  } else if (value.text != version.digest) {
-    KeepFirst(&version_error,
-              {Code::kVersion, "it holds another model's rows under this version (key " +
-                                   version.digest_key + " has another digest). Check the address"});
+        {Code::kVersion, "it holds another model's rows under this version (key " +
+                             request_.KeyOf(item) + " has another digest). Check the address"});
+  } else if (request_.IsCopy(item) && *version.copies == Version::Copies::kUnknown) {
+    *version.copies = Version::Copies::kPresent;
   }
   return value.type == ReplyType::kNil || value.type == ReplyType::kBulk;
 }
@@ -166,7 +198,7 @@ bool Exchange::AcceptError(size_t item, std::string_view text) {
   if (style_ == Style::kMget || (!ask && !StartsWith(text, "MOVED "))) {
     if (!server_error.ok()) return true;
     server_error = ServerError(text).WithContext(
-        request_.IsRow(item) ? Describe(request_.rows[item]) : request_.VersionOf(item).digest_key);
+        request_.IsRow(item) ? Describe(request_.rows[item]) : request_.KeyOf(item));
     return true;
   }
   Redirect redirect{item, ask, -1, {}};

@@ -7,11 +7,6 @@
 
 namespace graphedit {
 
-// Redis holds `digest` under `digest_key` for as long as it holds this version's rows.
-struct Version {
-  std::string digest_key, digest;
-};
-
 // The rows that one version stores for one table.
 struct Source {
   std::string table;       // For messages.

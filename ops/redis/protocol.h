@@ -74,6 +74,8 @@ std::string EncodeCommand(std::initializer_list<std::string_view> words);
 inline bool StartsWith(std::string_view text, std::string_view start) {
   return text.substr(0, start.size()) == start;
 }
+// Some servers put "ERR" before the word.
+inline bool IsCrossSlot(std::string_view error) { return error.find("CROSSSLOT") != error.npos; }
 // Sorts an error reply into "try again", "log in properly" and "this will not work".
 Status ServerError(std::string_view text);
 // Text from the server, made short and safe for a log line.

@@ -24,24 +24,29 @@ Server::Server(std::shared_ptr<const Settings> settings, Endpoint endpoint)
       name_("Redis at " +
             (settings_->service.empty() ? endpoint_.ToString() : settings_->Location())) {}
 
-bool Server::IsDown() const {
+bool Server::IsDownFor(Millis budget) const {
   std::lock_guard lock(mutex_);
-  return !outage_.ok();
+  return !outage_.ok() && budget <= outage_budget_;
+}
+
+std::unique_ptr<Connection> Server::TakeIdle() {
+  while (true) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (idle_.empty()) return nullptr;
+    std::unique_ptr<Connection> connection = std::move(idle_.back());
+    idle_.pop_back();
+    lock.unlock();
+    if (connection->IsReusable()) return connection;
+  }
 }
 
 Status Server::Acquire(const std::string& probe_key, const Deadline& deadline,
                        std::unique_ptr<Connection>* out) {
-  std::unique_lock lock(mutex_);
-  if (!outage_.ok()) RETURN_IF_ERROR(AwaitProbe(lock, probe_key, deadline));
-  while (!idle_.empty()) {
-    *out = std::move(idle_.back());
-    idle_.pop_back();
-    lock.unlock();
-    if ((*out)->IsReusable()) return {};
-    out->reset();
-    lock.lock();
+  if (std::unique_lock<std::mutex> lock(mutex_);
+      !outage_.ok() && deadline.budget() <= outage_budget_) {
+    RETURN_IF_ERROR(AwaitProbe(lock, probe_key, deadline));
   }
-  lock.unlock();
+  if ((*out = TakeIdle())) return {};
   return LogIn(*settings_, endpoint_, probe_key, deadline, out);
 }
 
@@ -58,7 +63,12 @@ Status Server::AwaitProbe(std::unique_lock<std::mutex>& lock, const std::string&
   }
   // A short wait spares requests when the server is already back.
   const Millis patience = std::min(kLongestWaitForProbe, deadline.left() / 10);
-  probed_.wait_until(lock, last_probe_ + patience, [&] { return outage_.ok() || probes_ == 0; });
+  // No condition variable: in a forked child, it would wait for the parent's waiters.
+  while (!outage_.ok() && probes_ > 0 && Clock::now() < last_probe_ + patience) {
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    lock.lock();
+  }
   return outage_.WithContext("failing fast while it is down");
 }
 
@@ -77,7 +87,6 @@ void Server::Probe(const std::string& probe_key, Millis budget) {
     last_failure_ = Clock::now();
   }
   --probes_;
-  probed_.notify_all();
 }
 
 void Server::Release(std::unique_ptr<Connection> connection) {
@@ -93,9 +102,10 @@ void Server::CloseIdle() {
   closing.swap(idle_);
 }
 
-void Server::MarkDown(const Status& cause, Clock::time_point since) {
+void Server::MarkDown(const Status& cause, Clock::time_point since, Millis budget) {
   std::lock_guard lock(mutex_);
-  if (last_answer_ > since || !outage_.ok()) return;
+  if (last_answer_ > since || (!outage_.ok() && budget <= outage_budget_)) return;
+  outage_budget_ = budget;
   outage_ = cause;
   last_failure_ = Clock::now();
   idle_.clear();

@@ -46,9 +46,34 @@ Status BadUrl(const std::string& why) {
                              "redis[s]+sentinel://host:port[,host:port]/service[/db]"};
 }
 
+constexpr std::string_view kDigits = "0123456789", kSpace = " \t\n\r\v\f";
+
+bool Consists(std::string_view text, std::string_view others, bool letters) {
+  return std::all_of(text.begin(), text.end(), [&](char c) {
+    const bool letter = (c | 32) >= 'a' && (c | 32) <= 'z';
+    return (letters && letter) || kDigits.find(c) != kNone || others.find(c) != kNone;
+  });
+}
+
 Status ParseDatabase(std::string_view text, Settings* out) {
-  if (text.empty() || ParseNumber(text, 0, INT32_MAX, &out->database)) return {};
-  return BadUrl("the database is not a number");
+  if (text.size() > 9 || !Consists(text, "", false)) return BadUrl("the database is not a number");
+  if (!text.empty()) ParseNumber(text, 0, INT32_MAX, &out->database);
+  return {};
+}
+
+// Stricter than a redirect's address, which has no brackets.
+Status ParseHost(std::string_view text, int default_port, Endpoint* out) {
+  const Status bad = BadUrl("it needs a host, and a port from 1 to 65535");
+  if (!ParseEndpoint(text, default_port, out).ok() || out->host.empty()) return bad;
+  std::string_view host = out->host;
+  const bool bracketed = text.front() == '[';
+  if (text.size() > host.size() + 2 * bracketed + 6) return bad;
+  if (!bracketed) return Consists(host, "_.-", true) ? Status() : bad;
+  const bool zoned = host.find('%') != kNone;
+  const std::string_view address = Take(&host, '%');
+  const bool sound = !address.empty() && Consists(address, "abcdefABCDEF:.", false) &&
+                     zoned != host.empty() && Consists(host, "_", true);
+  return sound ? Status() : bad;
 }
 
 }  // namespace
@@ -104,10 +129,13 @@ Status ParseEndpoint(std::string_view text, int default_port, Endpoint* out) {
 }
 
 Status ParseUrl(std::string_view url, Settings* out) {
+  url.remove_prefix(std::min(url.find_first_not_of(kSpace), url.size()));
+  url.remove_suffix(url.size() - (url.find_last_not_of(kSpace) + 1));
   std::string_view scheme = "redis";
-  if (const size_t at = url.find("://"); at != kNone) {
-    scheme = url.substr(0, at);
-    url.remove_prefix(at + 3);
+  const size_t end = url.find_first_not_of("abcdefghijklmnopqrstuvwxyz+");
+  if (end != kNone && end > 0 && url.substr(end, 3) == "://") {
+    scheme = url.substr(0, end);
+    url.remove_prefix(end + 3);
   }
   if (const size_t at = url.rfind('@'); at != kNone && url.front() != '/') {
     std::string_view login = url.substr(0, at);
@@ -116,20 +144,25 @@ Status ParseUrl(std::string_view url, Settings* out) {
     url.remove_prefix(at + 1);
   }
   if (scheme == "unix") {
-    out->endpoints = {{Unescape(Take(&url, '?')), 0}};
-    if (out->endpoints[0].host.empty()) return BadUrl("the socket's path is missing");
-    if (!url.empty() && Take(&url, '=') != "db") return BadUrl("only ?db= may follow the path");
-    return ParseDatabase(url, out);
+    const size_t query = url.find('?');
+    const std::string_view options = query == kNone ? "" : url.substr(query);
+    if (url.substr(0, 1) != "/" ||
+        (query != kNone && (options.substr(0, 4) != "?db=" || options.size() == 4))) {
+      return BadUrl("a socket needs an absolute path, and only ?db= may follow it");
+    }
+    out->endpoints = {{Unescape(url.substr(0, query)), 0}};
+    return ParseDatabase(query == kNone ? "" : options.substr(4), out);
   }
   const bool sentinel = scheme == "redis+sentinel" || scheme == "rediss+sentinel";
   if (!sentinel && scheme != "redis" && scheme != "rediss") return BadUrl("unknown scheme");
   out->tls.enabled = scheme.substr(0, 6) == "rediss";
+  if (url.find('?') != kNone) return BadUrl("it takes no ?options");
   std::string_view hosts = Take(&url, '/');
-  do {
+  for (auto left = std::count(hosts.begin(), hosts.end(), ','); left >= 0; --left) {
     Endpoint& endpoint = out->endpoints.emplace_back();
-    RETURN_IF_ERROR(ParseEndpoint(Take(&hosts, ','), sentinel ? 26379 : 6379, &endpoint));
-    if (endpoint.host.empty()) return BadUrl("the host is missing");
-  } while (!hosts.empty());
+    RETURN_IF_ERROR(ParseHost(Take(&hosts, ','), sentinel ? 26379 : 6379, &endpoint));
+  }
+  if (!sentinel) out->tls.url_host = out->endpoints[0].host;
   if (sentinel) {
     out->service = Unescape(Take(&url, '/'));
     if (out->service.empty()) return BadUrl("the Sentinel service's name is missing");

@@ -21,6 +21,7 @@ struct TlsSettings {
   bool enabled = false;
   bool verify = true;
   std::string ca_file, cert_file, key_file;
+  std::string url_host;  // A cluster's node may show a certificate for it, as Azure's nodes do.
 };
 
 struct Settings {

@@ -1,7 +1,11 @@
 #include "redis/tls.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
+#include <map>
+
+#include "fork.h"
 #include "redis/socket.h"
 
 namespace graphedit {
@@ -21,9 +25,10 @@ namespace {
   X(void*, SSL_new, (void*))                                               \
   X(void, SSL_free, (void*))                                               \
   X(long, SSL_ctrl, (void*, int, long, void*))                             \
-  X(int, SSL_set1_host, (void*, const char*))                              \
-  X(void*, SSL_get0_param, (void*))                                        \
-  X(int, X509_VERIFY_PARAM_set1_ip_asc, (void*, const char*))              \
+  X(void*, SSL_get_peer_cert_chain, (const void*))                         \
+  X(void*, OPENSSL_sk_value, (const void*, int))                           \
+  X(int, X509_check_host, (void*, const char*, size_t, unsigned, char**))  \
+  X(int, X509_check_ip_asc, (void*, const char*, unsigned))                \
   X(void, SSL_set_bio, (void*, void*, void*))                              \
   X(int, SSL_connect, (void*))                                             \
   X(int, SSL_read, (void*, void*, int))                                    \
@@ -99,6 +104,38 @@ Status Configure(void* context, const TlsSettings& settings) {
   return {};
 }
 
+// Changes whenever one of the files does.
+std::string Stamp(const TlsSettings& settings) {
+  std::string stamp;
+  for (const std::string* path : {&settings.ca_file, &settings.cert_file, &settings.key_file}) {
+    struct stat file{};
+    stat(path->c_str(), &file);
+    stamp += std::to_string(file.st_ino) + " " + std::to_string(file.st_ctim.tv_sec) + "." +
+             std::to_string(file.st_ctim.tv_nsec) + " ";
+  }
+  return stamp;
+}
+
+// Parsing a bundle of authorities takes tens of milliseconds, so connections share the result.
+Status SharedContext(const TlsSettings& settings, std::shared_ptr<void>* out) {
+  static auto& mutex = *new ForkSafeMutex;
+  static auto& contexts = *new std::map<std::string, std::pair<std::string, std::shared_ptr<void>>>;
+  const std::string stamp = Stamp(settings);
+  std::lock_guard lock(mutex);
+  auto& [known_stamp, context] = contexts[settings.ca_file + '\0' + settings.cert_file + '\0' +
+                                          settings.key_file + (settings.verify ? "+" : "-")];
+  if (stamp != known_stamp) {
+    const std::shared_ptr<void> made(Ssl().SSL_CTX_new(Ssl().TLS_client_method()),
+                                     Ssl().SSL_CTX_free);
+    if (!made) return Failure("cannot start TLS");
+    RETURN_IF_ERROR(Configure(made.get(), settings));
+    context = made;
+    known_stamp = stamp;
+  }
+  *out = context;
+  return {};
+}
+
 }  // namespace
 
 Status TlsSession::Create(const TlsSettings& settings, const std::string& host,
@@ -107,28 +144,36 @@ Status TlsSession::Create(const TlsSettings& settings, const std::string& host,
   if (!ssl.loaded)
     return {Code::kConfig, "TLS needs libssl.so.3 or libssl.so.1.1. Install OpenSSL"};
   std::unique_ptr<TlsSession> tls(new TlsSession);
-  if (!(tls->context_ = ssl.SSL_CTX_new(ssl.TLS_client_method())))
-    return Failure("cannot start TLS");
-  RETURN_IF_ERROR(Configure(tls->context_, settings));
-  if (!(tls->session_ = ssl.SSL_new(tls->context_))) return Failure("cannot start TLS");
+  std::shared_ptr<void> context;  // The session counts as a user of it.
+  RETURN_IF_ERROR(SharedContext(settings, &context));
+  if (!(tls->session_ = ssl.SSL_new(context.get()))) return Failure("cannot start TLS");
   tls->incoming_ = ssl.BIO_new(ssl.BIO_s_mem());
   tls->outgoing_ = ssl.BIO_new(ssl.BIO_s_mem());
   ssl.SSL_set_bio(tls->session_, tls->incoming_, tls->outgoing_);
-  int named;
-  if (IsIpAddress(host)) {
-    named = ssl.X509_VERIFY_PARAM_set1_ip_asc(ssl.SSL_get0_param(tls->session_), host.c_str());
-  } else {
-    ssl.SSL_ctrl(tls->session_, kSetServerName, 0, const_cast<char*>(host.c_str()));
-    named = ssl.SSL_set1_host(tls->session_, host.c_str());
+  if (!tls->incoming_ || !tls->outgoing_) return Failure("cannot start TLS");
+  const std::string& name =
+      IsIpAddress(host) && !settings.url_host.empty() ? settings.url_host : host;
+  if (!IsIpAddress(name)) {
+    ssl.SSL_ctrl(tls->session_, kSetServerName, 0, const_cast<char*>(name.c_str()));
   }
-  if (named != 1 || !tls->incoming_ || !tls->outgoing_) return Failure("cannot start TLS");
+  if (settings.verify) tls->hosts_ = {host, settings.url_host};
   *out = std::move(tls);
   return {};
 }
 
-TlsSession::~TlsSession() {
-  Ssl().SSL_free(session_);
-  Ssl().SSL_CTX_free(context_);
+TlsSession::~TlsSession() { Ssl().SSL_free(session_); }
+
+// OpenSSL's own check cannot take an address or else a name.
+Status TlsSession::CheckHost() const {
+  void* certificate = Ssl().OPENSSL_sk_value(Ssl().SSL_get_peer_cert_chain(session_), 0);
+  const auto names = [&](const std::string& host) {
+    if (!certificate || host.empty()) return false;
+    return 1 == (IsIpAddress(host)
+                     ? Ssl().X509_check_ip_asc(certificate, host.c_str(), 0)
+                     : Ssl().X509_check_host(certificate, host.data(), host.size(), 0, nullptr));
+  };
+  if (hosts_.empty() || std::any_of(hosts_.begin(), hosts_.end(), names)) return {};
+  return {Code::kConfig, "TLS failed, certificate refused: it is not valid for " + hosts_[0]};
 }
 
 void TlsSession::Receive(std::string_view wire) {
@@ -154,6 +199,7 @@ Status TlsSession::Handshake(std::string* wire, bool* done) {
   Ssl().ERR_clear_error();
   const int result = Ssl().SSL_connect(session_);
   *done = result == 1;
+  if (*done) RETURN_IF_ERROR(CheckHost());
   return Finish(result, wire);
 }
 

@@ -11,7 +11,7 @@ namespace graphedit {
 
 class TlsSession {
  public:
-  // Reads the certificate files anew, so that they can be rotated.
+  // Reads the certificate files anew once they have changed, so that they can be rotated.
   static Status Create(const TlsSettings& settings, const std::string& host,
                        std::unique_ptr<TlsSession>* out);
   TlsSession(const TlsSession&) = delete;
@@ -28,8 +28,9 @@ class TlsSession {
  private:
   TlsSession() = default;
   Status Finish(int result, std::string* wire);
+  Status CheckHost() const;
 
-  void* context_ = nullptr;
+  std::vector<std::string> hosts_;  // The certificate must be valid for one, if there are any.
   void* session_ = nullptr;
   void* incoming_ = nullptr;  // Both buffers belong to `session_`.
   void* outgoing_ = nullptr;

@@ -1,5 +1,7 @@
 #include "redis/topology.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 
@@ -70,20 +72,25 @@ void Topology::Recognise(const std::string& probe_key, const Deadline& deadline)
     return;
   }
   seed_->Release(std::move(connection));
-  if (!reply.IsError("CROSSSLOT")) return;
+  if (!reply.IsError() || !IsCrossSlot(reply.text)) return;
   SetClustered();
   Refresh(probe_key, deadline);
 }
 
 bool Topology::Refresh(const std::string& probe_key, const Deadline& deadline) {
-  std::unique_lock lock(refresh_mutex_, std::try_to_lock);
-  if (!lock || Clock::now() - last_refresh_ < kRefreshGap) return false;
+  // One thread at a time. A forked child does not wait for a thread that stayed behind.
+  if (refresher_.exchange(getpid()) == getpid()) return false;
+  const std::unique_ptr<std::atomic<pid_t>, void (*)(std::atomic<pid_t>*)> turn(
+      &refresher_, [](std::atomic<pid_t>* refresher) { *refresher = 0; });
+  if (Clock::now() - last_refresh_ < kRefreshGap) return false;
   // Taking turns keeps one node with a stale view from having the last word.
   std::vector<Server*> known = Known();
   std::rotate(known.begin(), known.begin() + next_to_ask_++ % known.size(), known.end());
-  std::stable_partition(known.begin(), known.end(), [](Server* s) { return !s->IsDown(); });
+  std::stable_partition(known.begin(), known.end(),
+                        [&](Server* s) { return !s->IsDownFor(deadline.budget()); });
   bool changed = false;
   for (Server* server : known) {
+    if (server != known.front() && server->IsDownFor(deadline.budget())) break;
     const Deadline share = deadline.Share(4);
     std::unique_ptr<Connection> connection;
     Reply reply;
@@ -94,7 +101,7 @@ bool Topology::Refresh(const std::string& probe_key, const Deadline& deadline) {
       changed = Apply(reply, *server);
       break;
     }
-    if (status.code() == Code::kTimeout) server->MarkDown(status, share.start());
+    if (status.code() == Code::kTimeout) server->MarkDown(status, share.start(), deadline.budget());
   }
   last_refresh_ = Clock::now();
   return changed;
@@ -118,6 +125,7 @@ bool Topology::Apply(const Reply& ranges, const Server& sender) {
       }
     }
   }
+  if (!primaries.empty()) SetMapped();
   for (Server* server : Known()) {
     if (changed && !primaries.count(server)) server->CloseIdle();
   }

@@ -21,6 +21,9 @@ class Topology {
 
   bool clustered() const { return clustered_; }
   void SetClustered() { clustered_ = true; }
+  // Whether the owners of the slots that hold digests' copies have been learnt.
+  bool mapped() const { return mapped_; }
+  void SetMapped() { mapped_ = true; }
 
   // Servers live as long as the topology.
   Server* seed() const { return seed_; }
@@ -43,14 +46,14 @@ class Topology {
   bool Apply(const Reply& ranges, const Server& sender);
 
   const std::shared_ptr<const Settings> settings_;
-  std::atomic<bool> clustered_ = false, recognised_ = false;
+  std::atomic<bool> clustered_ = false, recognised_ = false, mapped_ = false;
   std::array<std::atomic<Server*>, kSlotCount> owners_;
   Server* seed_;
 
-  std::mutex servers_mutex_;
+  ForkSafeMutex servers_mutex_;
   std::map<std::string, std::shared_ptr<Server>> servers_;
 
-  std::mutex refresh_mutex_;
+  std::atomic<pid_t> refresher_ = 0;  // Guards the two fields below.
   Clock::time_point last_refresh_;
   size_t next_to_ask_ = 0;
 };

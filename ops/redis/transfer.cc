@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <cerrno>
+#include <future>
 
 namespace graphedit {
 namespace {
@@ -17,11 +18,6 @@ Status SendMore(Transfer& transfer) {
   return connection.Send(commands);
 }
 
-Status Start(Transfer& transfer, const std::string& probe_key, const Deadline& deadline) {
-  RETURN_IF_ERROR(transfer.server->Acquire(probe_key, deadline, &transfer.connection));
-  return SendMore(transfer);
-}
-
 Status Advance(Transfer& transfer, short events) {
   if (events & POLLOUT) RETURN_IF_ERROR(SendMore(transfer));
   if (events & ~POLLOUT) RETURN_IF_ERROR(transfer.connection->Receive(transfer.exchange));
@@ -30,8 +26,7 @@ Status Advance(Transfer& transfer, short events) {
     return {Code::kProtocol, "garbled reply: bytes follow its end"};
   }
   // A server that only says "not now" may have been demoted, so the next try connects anew.
-  if (transfer.exchange.server_error.ok() && !transfer.connection->has_unsent() &&
-      !transfer.exchange.has_commands()) {
+  if (transfer.exchange.server_error.ok() && !transfer.connection->has_unsent()) {
     transfer.server->Release(std::move(transfer.connection));
   }
   transfer.connection.reset();
@@ -44,11 +39,34 @@ void Record(Transfer& transfer, Status status) {
   transfer.connection.reset();
 }
 
+// Nodes with an idle connection are asked first, and the others log in side by side.
+void Start(std::vector<Transfer>& transfers, const std::string& probe_key,
+           const Deadline& deadline) {
+  std::vector<Transfer*> unconnected;
+  for (Transfer& transfer : transfers) {
+    if ((transfer.connection = transfer.server->TakeIdle())) {
+      Record(transfer, SendMore(transfer));
+    } else {
+      unconnected.push_back(&transfer);
+    }
+  }
+  const auto connect = [&](Transfer* transfer) {
+    const Status status = transfer->server->Acquire(probe_key, deadline, &transfer->connection);
+    Record(*transfer, status.ok() ? SendMore(*transfer) : status);
+  };
+  std::vector<std::future<void>> others;
+  for (size_t i = 1; i < unconnected.size(); ++i) {
+    others.push_back(std::async(std::launch::async, connect, unconnected[i]));
+  }
+  if (!unconnected.empty()) connect(unconnected[0]);
+  for (std::future<void>& other : others) other.get();
+}
+
 }  // namespace
 
 void RunTransfers(std::vector<Transfer>& transfers, const std::string& probe_key,
                   const Deadline& deadline, Chore* meanwhile) {
-  for (Transfer& transfer : transfers) Record(transfer, Start(transfer, probe_key, deadline));
+  Start(transfers, probe_key, deadline);
   std::vector<pollfd> waits(transfers.size());
   for (bool running = true; running;) {
     running = false;

@@ -1,6 +1,8 @@
 #include "lookup/cache.h"
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <numeric>
@@ -47,6 +49,33 @@ TEST(Cache, GivesOnlyRightRowsToManyThreadsWhileItEvicts) {
   }
   for (std::thread& thread : threads) thread.join();
   EXPECT_GT(hits, 10'000);
+}
+
+TEST(Cache, ServesAChildThatWasForkedDuringALookup) {
+  RowCache cache(2);
+  const Source source{"", "", 64, 1};
+  Rows rows(source, Range(0, 2000)), own(source, Range(0, 2000));
+  LookUp(cache, source, Range(0, 2000));
+  std::vector<RowRequest> missing;
+  cache.Read(own.requests,
+             &missing);  // Makes the scratch space: the sanitizers' malloc may not fork.
+  std::atomic<bool> stop = false;
+  std::thread busy([&] {
+    for (std::vector<RowRequest> none; !stop;) cache.Read(rows.requests, &none);
+  });
+  for (int round = 0; round < 30; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(10);
+      cache.Read(own.requests, &missing);
+      _exit(static_cast<int>(missing.size()));
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  stop = true;
+  busy.join();
 }
 
 TEST(Cache, KeepsFrequentRowsThroughAScan) {

@@ -15,7 +15,8 @@ using Style = Exchange::Style;
 // One exchange of some rows and a digest, with the reply that a sound server would give.
 struct Talk {
   Talk(Style style, const std::vector<int64_t>& ids)
-      : rows(source, ids), exchange(request, style, Items(style, ids.size())) {
+      : rows(source, ids),
+        exchange(request, style, Items(style, ids.size()), style == Style::kMget) {
     for (std::string next; exchange.has_commands(); commands += next) exchange.EncodeNext(&next);
     const std::vector<size_t>& items = exchange.items();
     constexpr size_t kCommand = Exchange::kKeysPerCommand + 1;
@@ -114,6 +115,37 @@ TEST(Exchange, NeverTakesWrongRowsFromARandomlyDamagedReply) {
     }
   }
   EXPECT_GT(refused, kRounds * 9 / 10);
+}
+
+TEST(Exchange, AsksForNoMoreThanItsWindowAtOnce) {
+  const Source source{"table", "1_0_", 100'000, 1};
+  const std::vector<Version> versions{{"1:digest", "digest"}};
+  const Rows rows(source, std::vector<int64_t>(100));
+  const Request request{rows.requests, versions};
+  Exchange exchange(request, Style::kGet, Talk::Items(Style::kMget, 100));
+  ReplyParser parser;
+  std::string command, reply;
+  AppendBulk(RowBytes(source, 0), &reply);
+  size_t unanswered = 0;
+  while (!exchange.answered()) {
+    while (exchange.has_commands()) {
+      exchange.EncodeNext(&command);
+      unanswered += std::count(command.begin(), command.end(), '*');
+    }
+    ASSERT_GT(unanswered, 0U);
+    ASSERT_LE(unanswered-- * source.row_bytes, Exchange::kMaxUnansweredBytes);
+    ASSERT_TRUE(parser.Feed(reply, exchange).ok());
+  }
+  EXPECT_TRUE(rows.AreRight());
+}
+
+TEST(Exchange, KnowsBothSpellingsOfCrossSlot) {
+  std::mt19937 random(4);
+  for (const char* reply : {"-CROSSSLOT Keys differ\r\n", "-ERR CROSSSLOT Keys differ\r\n"}) {
+    Talk talk(Style::kMget, {1});
+    EXPECT_FALSE(talk.Accepts(reply, random));
+    EXPECT_TRUE(talk.exchange.found_cluster && talk.exchange.server_error.ok());
+  }
 }
 
 TEST(Exchange, NotesRedirects) {

@@ -2,34 +2,41 @@
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+
 #include "redis/topology.h"
+#include "redis/version.h"
 
 namespace graphedit {
 namespace {
 
-TEST(Settings, ReadsEveryFormOfUrl) {
-  const std::pair<const char*, const char*> cases[] = {
-      {"host:1", "host:1"},
-      {"[::1]:2", "[::1]:2"},
-      {"rediss://me:p%40@w@host/3", "host:6379/3"},
-      {"unix:///run/a@b.sock?db=4", "/run/a@b.sock/4"},
-      {"redis+sentinel://a,b:5/main/6", "a:26379,b:5/main/6"}};
-  for (const auto& [url, location] : cases) {
-    Settings settings;
-    ASSERT_TRUE(ParseUrl(url, &settings).ok()) << url;
-    EXPECT_EQ(settings.Location(), location);
-    EXPECT_EQ(settings.password, settings.tls.enabled ? "p@@w" : "");
+// The Python parser is held to the same file.
+TEST(Settings, ReadsUrlsAsTheSharedCasesSay) {
+  std::ifstream file("../tests/urls.txt");
+  int cases = 0;
+  for (std::string line; std::getline(file, line);) {
+    if (line.empty() || line[0] == '#') continue;
+    const size_t arrow = line.find(" -> ");
+    std::string url = line.substr(1, arrow - 2);
+    for (size_t at; (at = url.find("\\n")) != url.npos;) url.replace(at, 2, "\n");
+    Settings got;
+    const Status status = ParseUrl(url, &got);
+    const std::string result = (got.tls.enabled ? "tls " : "plain ") + got.Location() + " '" +
+                               got.user + "' '" + got.password + "'";
+    EXPECT_EQ(status.ok() ? result : "refused", line.substr(arrow + 4)) << line;
+    EXPECT_EQ(status.message().find("secret"), std::string::npos);
+    ++cases;
   }
+  EXPECT_GT(cases, 30);
 }
 
-TEST(Settings, RefusesABadUrlWithoutRepeatingIt) {
-  for (const char* url : {"", "http://:secret@h", "redis://:secret@", "redis://:secret@h:0",
-                          "redis://:secret", "h/secret", "a,b", "redis+sentinel://h", "unix://"}) {
-    Settings settings;
-    const Status status = ParseUrl(url, &settings);
-    EXPECT_EQ(status.code(), Code::kConfig) << url;
-    EXPECT_EQ(status.message().find("secret"), std::string::npos);
+TEST(Version, HasACopyInEachOfItsSlots) {
+  for (const char* key : {"1:digest", "a {prefix:20260101:digest"}) {
+    for (size_t copy = 0; copy < Version::kCopies; ++copy) {
+      EXPECT_EQ(SlotOf(Version(key, "").CopyKey(copy)), Version::SlotOfCopy(copy));
+    }
   }
+  EXPECT_FALSE(Version("{tag}1:digest", "").CanHaveCopies());
 }
 
 TEST(Topology, FindsSlotsAsTheClusterSpecificationDoes) {
