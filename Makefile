@@ -18,6 +18,7 @@ lint: install $(VENV)/dev.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $$(find ops tools -name '*.cc' -o -name '*.[ch]')
 
 install: $(VENV)/install.done graphedit/libgraphedit.so

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from graphedit.errors import GraphEditError, UsageError, VerificationError
+from graphedit.core import errors, reports
+from graphedit.core.errors import GraphEditError, UsageError, VerificationError
 
 if TYPE_CHECKING:
-    from graphedit.demonstration import demo
     from graphedit.editor import MetaGraphEditor
-    from graphedit.housekeeping import drop, versions
-    from graphedit.inspection import inspect
-    from graphedit.pipeline import convert
-    from graphedit.prediction import Predictor, predict
-    from graphedit.restoring import upload
     from graphedit.runtime.library import load_op_library, op_library_path, stats
-    from graphedit.verification import verify
+    from graphedit.verbs.convert import convert
+    from graphedit.verbs.demo import demo
+    from graphedit.verbs.drop import drop
+    from graphedit.verbs.inspect import inspect
+    from graphedit.verbs.predict import Predictor, predict
+    from graphedit.verbs.upload import upload
+    from graphedit.verbs.verify import verify
+    from graphedit.verbs.versions import versions
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,28 +41,22 @@ __all__ = [
     "versions",
 ]
 
-# Imported on first use, since TensorFlow takes seconds to load.
+# Imported on first use, since TensorFlow takes seconds to load. The rest are in verbs/.
 _MODULES = {
     "MetaGraphEditor": "editor",
-    "Predictor": "prediction",
-    "convert": "pipeline",
-    "demo": "demonstration",
-    "drop": "housekeeping",
-    "inspect": "inspection",
-    "load_op_library": "runtime.library",
-    "op_library_path": "runtime.library",
-    "predict": "prediction",
-    "stats": "runtime.library",
-    "upload": "restoring",
-    "verify": "verification",
-    "versions": "housekeeping",
+    "Predictor": "verbs.predict",
+    **dict.fromkeys(("load_op_library", "op_library_path", "stats"), "runtime.library"),
 }
+# Where the first release had them.
+sys.modules.update({"graphedit.errors": errors, "graphedit.reports": reports})
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'graphedit' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"graphedit.{_MODULES[name]}"), name)
+    return getattr(
+        importlib.import_module(f"graphedit.{_MODULES.get(name, f'verbs.{name}')}"), name
+    )
 
 
 def __dir__() -> list[str]:

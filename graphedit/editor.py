@@ -1,19 +1,29 @@
 """`MetaGraphEditor`: a conversion, one step at a time."""
 
-from __future__ import annotations
-
+import contextlib
+import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
-from graphedit import files
-from graphedit.conversion import Conversion
-from graphedit.errors import GraphEditError, UsageError
-from graphedit.graph.signatures import default_name
-from graphedit.options import Names, SampleOptions
-from graphedit.original import Original
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError, UsageError
+from graphedit.core.options import ModelOptions, Names, RedisOptions, SampleOptions, VersionOptions
+from graphedit.graph.analysis.plan import Plan
+from graphedit.graph.ir.signatures import default_name
+from graphedit.workflow.conversion import (
+    EditedModel,
+    UploadedModel,
+    choose_destination,
+    edit_model,
+    record_of,
+    upload_model,
+)
+from graphedit.workflow.export import open_export, plan_export
+from graphedit.workflow.publish import open_output, publish_model, sample_for, write_graph_texts
 
 
 class MetaGraphEditor:
@@ -21,7 +31,7 @@ class MetaGraphEditor:
 
     It changes neither its arguments nor TensorFlow's global state. `meta_graph_def` takes the place
     of the folder's meta graph. Without a folder it can be edited, but only a frozen graph can also
-    be uploaded and saved.
+    be uploaded and saved. `redis_timeout` is `time_out`; the other keywords are those of `convert`.
     """
 
     def __init__(
@@ -53,68 +63,78 @@ class MetaGraphEditor:
             raise GraphEditError(
                 f"lookup_lib_path {lookup_lib_path} does not exist. Pass None for the installed op"
             )
-        self._original = Original(
-            saved_model_dir or None,
-            tags=tags,
-            tables=tables,
-            keep=keep,
-            min_table_mb=min_table_mb,
-            store_as=store_as,
-            op_library=op_library,
-            meta=meta_graph_def,
-        )
-        if model_version is None and not self._original.default_version():
-            model_version = "1"
-        self._conversion = Conversion(
-            self._original,
-            redis_url=redis_url,
-            redis_passwd=redis_passwd,
-            time_out=redis_timeout,
-            model_version=model_version,
-            key_prefix=key_prefix,
-            store=store,
-            base_version=base_version,
-            max_upload_mb_per_s=max_upload_mb_per_s,
-            replica_wait_s=replica_wait_s,
-            op_path=os.fspath(lookup_lib_path) if lookup_lib_path else None,
-        )
+        given = {**locals(), "time_out": redis_timeout}
+        self._export = open_export(saved_model_dir or None, ModelOptions.of(given), meta_graph_def)
+        if model_version is None and not self._export.default_version:
+            given["model_version"] = "1"
+        options = VersionOptions.of(given), RedisOptions.of(given)
+        self._destination = choose_destination(self._export, *options)
+        self._op_path = os.fspath(lookup_lib_path) if lookup_lib_path else None
         self._debug_dir = debug_dir and files.checked(debug_dir)
-        self._edited = False
+        # The latest step's result. After an upload that was undone, the failure that undid it.
+        self._edited: EditedModel | None = None
+        self._uploaded: UploadedModel | BaseException | None = None
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        return plan_export(self._export)
+
+    def _edit(self) -> EditedModel:
+        if not self._edited:
+            self._edited = edit_model(self._export, self._plan, self._destination)
+            if self._debug_dir:
+                write_graph_texts(self._edited, self._debug_dir)
+        return self._uploaded.edited if isinstance(self._uploaded, UploadedModel) else self._edited
 
     def edit_graph(self) -> None:
         """Replaces the lookups. Raises GraphEditError if no table can move."""
-        _ = self._conversion.rewritten
-        if self._debug_dir and not self._edited:
-            self._conversion.write_graph_texts(self._debug_dir)
-        self._edited = True
+        self._edit()
 
     def upload(self) -> int:
-        """Writes the rows to Redis, and returns how many."""
-        self.edit_graph()
-        with self._conversion.undoing_on_failure():
-            return self._conversion.upload_rows()
+        """Writes the rows to Redis, and returns the number of keys written."""
+        self._uploaded = None
+        edited = self._edit()
+        with self._remembering_failure():
+            self._uploaded = uploaded = upload_model(edited)
+        return uploaded.keys_written
 
     def save(self, output_dir: files.Path, test_data_path: Any = None) -> str:
         """Verifies the model and publishes it as `output_dir`/<version>, which it returns.
 
         Before `upload()` it is written unverified. If verification fails, the upload is undone.
         """
-        self.edit_graph()
-        conversion, options = self._conversion, SampleOptions(test_data_path)
-        if test_data_path is not None and not (conversion.upload and self._original.folder):
+        edited, uploaded, options = self._edit(), self._uploaded, SampleOptions(test_data_path)
+        if isinstance(uploaded, BaseException):
+            raise GraphEditError(
+                f"the upload of version {self.meta_graph_version} was undone when an earlier step "
+                "failed, so its rows may be gone. Call upload() again before save()"
+            ) from uploaded
+        if test_data_path is not None and not (uploaded and self._export.folder):
             raise UsageError("comparing outputs needs saved_model_dir, and upload() before save()")
-        output = conversion.open_output(output_dir)
-        sample = conversion.sample(options) if conversion.upload else None
-        with conversion.undoing_on_failure():
-            report = conversion.save(output, options, sample)
-        if not conversion.upload:
-            conversion.notices.add(f"{output.path} is {report.verdict}")
+        if self._destination.base_keys and not uploaded:
+            raise GraphEditError(
+                "a delta records which rows changed, so call upload() before save()"
+            )
+        (output := open_output(edited, output_dir)).holds(record_of(edited))
+        sample = sample_for(edited, options) if uploaded else None
+        with self._remembering_failure() if uploaded else contextlib.nullcontext():
+            published = publish_model(uploaded or edited, output, options, sample, self._op_path)
+        if not uploaded:
+            self._export.notices.add(f"{output.path} is {published.verification.verdict}")
         return output.path
+
+    @contextlib.contextmanager
+    def _remembering_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as failure:
+            self._uploaded = failure
+            raise
 
     @property
     def meta_graph_def(self) -> MetaGraphDef:
         """The original until `edit_graph()`, and the edited one from then on."""
-        return self._conversion.rewritten.meta if self._edited else self._original.meta
+        return self._edit().rewritten.meta if self._edited else self._export.meta
 
     @property
     def graph_def(self) -> GraphDef:
@@ -128,8 +148,8 @@ class MetaGraphEditor:
 
     @property
     def meta_graph_version(self) -> str:
-        return self._conversion.keys.version
+        return self._destination.keys.version
 
     @property
     def embed_name_to_ids(self) -> dict[str, int]:
-        return {table.name: table.id for table in self._original.plan.tables}
+        return {table.name: table.id for table in self._plan.tables}

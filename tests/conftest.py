@@ -4,16 +4,16 @@ import shutil
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-import forks
 import pytest
 import redis
 import tensorflow as tf
+from support import forks
 
 import graphedit
 from graphedit.cli.main import main
-from graphedit.local_redis import RedisServer
-from graphedit.reports import VerifyReport
-from graphedit.store.link import Link
+from graphedit.core.reports import VerifyReport
+from graphedit.store.redis.connection import RedisConnection
+from graphedit.store.redis.local import RedisServer
 from tools.cluster import cluster
 
 tf.get_logger().setLevel("ERROR")
@@ -27,19 +27,23 @@ def isolated(request, monkeypatch):
     for name in [name for name in before if name.startswith("GRAPHEDIT_")]:
         del os.environ[name]
     os.environ["GRAPHEDIT_CACHE_MB"] = "0"
-    monkeypatch.setattr("graphedit.store.servers.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("graphedit.store.redis.servers.PATIENCE_SECONDS", 1)
     if not request.node.get_closest_marker("cold_start"):
-        for module in ("conversion", "verification"):
-            monkeypatch.setattr(f"graphedit.{module}.run_in_child", forks.run_trial)
+        monkeypatch.setattr("graphedit.workflow.verification.run_in_child", forks.run_job)
     yield
     os.environ.clear()
     os.environ.update(before)
 
 
+def pytest_sessionstart():
+    if os.environ.get("CI") and not shutil.which("redis-server"):
+        pytest.exit("redis-server is not installed, and CI skips nothing", 1)
+
+
 @pytest.fixture(scope="session")
 def real_redis():
     if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+        pytest.skip("redis-server is not installed")
 
 
 @pytest.fixture
@@ -81,7 +85,7 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def simple(tmp_path_factory):
     """A model that gives the rows of models.USERS and models.ITEMS. Tests must not change it."""
-    import models
+    from support import models
 
     path = tmp_path_factory.mktemp("simple") / "1"
     return models.lookups(path, users=models.USERS, items=models.ITEMS)
@@ -104,21 +108,21 @@ def servers(request):
 def unverified(monkeypatch):
     """For tests that load the models themselves: a process for each would make them slow."""
     monkeypatch.setattr(
-        "graphedit.conversion.run_in_child", lambda *_: (VerifyReport(True, ""), {})
+        "graphedit.workflow.verification.run_in_child", lambda *_: (VerifyReport(True, ""), {})
     )
 
 
 @pytest.fixture
 def stall(monkeypatch):
     """Holds back the first bytes that match, until `meanwhile` has run."""
-    monkeypatch.setattr("graphedit.store.writer.CONNECTIONS", 1)
-    send, waiting = Link.send, []
+    monkeypatch.setattr("graphedit.store.rows.writer.CONNECTIONS", 1)
+    send, waiting = RedisConnection.send, []
 
     def send_late(link, data):
         if waiting and re.search(waiting[0][0], data, re.DOTALL):
             waiting.pop()[1]()
         send(link, data)
 
-    monkeypatch.setattr(Link, "send", send_late)
+    monkeypatch.setattr(RedisConnection, "send", send_late)
     yield lambda pattern, meanwhile: waiting.append((pattern, meanwhile))
     assert not waiting, "nothing stalled"

@@ -1,5 +1,6 @@
 """The documentation's commands run, and its links and lists are right."""
 
+import importlib
 import os
 import re
 import shlex
@@ -7,14 +8,13 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-import models
 import pytest
-from test_deployments import PUBLISHING, SERVING
+from support import ROOT, models
+from support.stores import PUBLISHING, SERVING
 
 import graphedit
 from graphedit.cli.arguments import VERBS
 
-ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EVERYTHING = "\n".join(PAGES.values())
 
@@ -66,10 +66,23 @@ def test_links():
             assert path.exists(), target
             if anchor:
                 headings = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], (page, anchor)
+                assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings], (page, anchor)
 
 
 def test_every_flag_name_and_permission_is_documented():
     flags = {f"--{flag}" for _, *lists in VERBS.values() for flag in " ".join(lists).split()}
-    wanted = [*flags, *graphedit.__all__, f"{PUBLISHING}\n", f"{SERVING}\n"]
-    assert [text for text in wanted if text not in EVERYTHING] == []
+    assert {*flags, *graphedit.__all__} - set(re.findall(r"[\w-]+", EVERYTHING)) == set()
+    assert f"{PUBLISHING}\n" in EVERYTHING and f"{SERVING}\n" in EVERYTHING
+
+
+def test_the_worked_pattern_is_the_real_one():
+    shown = blocks("py")
+    sources = [ROOT / "graphedit/graph/patterns/wrap.py", ROOT / "tests/graph/test_patterns.py"]
+    assert [block in path.read_text() for block, path in zip(shown, sources, strict=True)] == [
+        True
+    ] * 2
+
+
+def test_the_first_releases_modules_can_still_be_imported():
+    errors, reports = map(importlib.import_module, ("graphedit.errors", "graphedit.reports"))
+    assert errors.UsageError is graphedit.UsageError and reports.ConvertReport

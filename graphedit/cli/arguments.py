@@ -1,14 +1,12 @@
 """The flags. Each becomes the keyword argument of the same name, whose default applies."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from graphedit import __version__
-from graphedit.options import GROUP_WEIGHTINGS, STORED_FORMATS
+from graphedit.core.options import CHOICES
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -28,80 +26,63 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "1")
 
 
-_ON: dict[str, Any] = {"action": "store_true"}
 _MANY: dict[str, Any] = {"action": "extend", "nargs": "+"}
-# Name: placeholder, help, and what else argparse needs.
-_FLAGS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "saved_model_dir": ("DIR", "the exported SavedModel", {}),
-    "output_dir": ("DIR", "the converted model goes to DIR/<version>", {}),
-    "converted_dir": ("DIR", "the converted model: <output_dir>/<version>", {}),
-    "redis_url": ("URL", "host:port, redis[s]://, unix:// or redis[s]+sentinel://", {}),
-    "redis_passwd": ("PASSWORD", "safer: set GRAPHEDIT_REDIS_PASSWORD", {}),
-    "time_out": (
-        "MS",
-        "for one whole lookup, connecting and retries included (1500)",
-        {"type": int},
-    ),
-    "store": ("NAME", "a name in place of an address: GRAPHEDIT_STORE_<NAME>_URL holds it", {}),
-    "model_version": (
-        "VERSION",
-        "when converting: the model's own version, or its folder's name",
-        {},
-    ),
-    "key_prefix": ("TEXT", "goes before every key, to keep models apart", {}),
-    "tags": ("TAGS", "the meta graph to use, as a,b (serve)", {}),
-    "op_library": ("FILE", "libraries with custom ops that the model uses", _MANY),
-    "tables": ("GLOB", "move only these tables", _MANY),
-    "keep": ("GLOB", "keep these tables in the model", _MANY),
-    "min_table_mb": ("MB", "keep smaller tables in the model", {"type": float}),
-    "store_as": (
-        "",
-        "store float32 rows in a smaller format, which changes outputs",
-        {"choices": STORED_FORMATS},
-    ),
-    "base_version": ("VERSION", "upload only the rows that differ from this version's", {}),
-    "skip_upload": ("", "write the model, unverified, without reaching Redis", _ON),
-    "max_upload_mb_per_s": ("MB", "spare a Redis that is serving", {"type": float}),
-    "replica_wait_s": ("SECONDS", "wait for replicas, or 0 not to (60)", {"type": float}),
+# By a flag's placeholder, what argparse needs to read its value. Any other value is text.
+_READERS: dict[str, dict[str, Any]] = {
+    "": {"action": "store_true"},
+    **{placeholder: {"type": int} for placeholder in ("N", "MS")},
+    **{placeholder: {"type": float} for placeholder in ("X", "MB", "SECONDS")},
+    **dict.fromkeys(("FILES", "GLOBS", "DIRS"), _MANY),
+    "INPUT=COLUMN": {**_MANY, "type": _pairs},
+    "N|auto": {"type": _batch_size},
+    "BOOL": {"nargs": "?", "const": True, "type": _boolean},  # For scripts with --verbose=true.
+}
+# Name: placeholder and help.
+_FLAGS = {
+    "saved_model_dir": ("DIR", "the exported SavedModel"),
+    "output_dir": ("DIR", "the converted model goes to DIR/<version>"),
+    "converted_dir": ("DIR", "the converted model: <output_dir>/<version>"),
+    "redis_url": ("URL", "host:port, redis[s]://, unix:// or redis[s]+sentinel://"),
+    "redis_passwd": ("PASSWORD", "safer: set GRAPHEDIT_REDIS_PASSWORD"),
+    "time_out": ("MS", "for one whole lookup, connecting and retries included (1500)"),
+    "store": ("NAME", "a name in place of an address: GRAPHEDIT_STORE_<NAME>_URL holds it"),
+    "model_version": ("VERSION", "when converting: the model's own version, or its folder's name"),
+    "key_prefix": ("TEXT", "goes before every key, to keep models apart"),
+    "tags": ("TAGS", "the meta graph to use, as a,b (serve)"),
+    "op_library": ("FILES", "libraries with custom ops that the model uses"),
+    "tables": ("GLOBS", "move only these tables"),
+    "keep": ("GLOBS", "keep these tables in the model"),
+    "min_table_mb": ("MB", "keep smaller tables in the model"),
+    "store_as": ("", "store float32 rows in a smaller format, which changes outputs"),
+    "base_version": ("VERSION", "upload only the rows that differ from this version's"),
+    "skip_upload": ("", "write the model, unverified, without reaching Redis"),
+    "max_upload_mb_per_s": ("MB", "spare a Redis that is serving"),
+    "replica_wait_s": ("SECONDS", "wait for replicas to have the rows, or 0 not to (60)"),
     "test_data_path": (
         "FILE",
         "rows to verify on: CSV, JSON Lines, Parquet, TFRecord or \\x02 text",
-        {},
     ),
-    "test_rows": ("N", "how many of them (256)", {"type": int}),
-    "stratify_by": ("COLUMN[,COLUMN]", "sample from every group, not the first rows", {}),
-    "group_weighting": (
-        "",
-        "a group's share of the sample, by its size (uniform)",
-        {"choices": GROUP_WEIGHTINGS},
-    ),
-    "seed": ("N", "for sampling and for synthetic rows (0)", {"type": int}),
-    "synthetic": ("", "make up rows from the signature, for a first trial", _ON),
-    "input_map": (
-        "INPUT=COLUMN",
-        "where a column's name is not its input's",
-        {**_MANY, "type": _pairs},
-    ),
-    "signature": ("NAME", "use only this signature", {}),
-    "atol": ("X", "the absolute tolerance (1e-6, or the stored format's)", {"type": float}),
-    "rtol": ("X", "the relative tolerance (1e-5, or the stored format's)", {"type": float}),
-    "smoke_only": ("", "run the converted model without loading the original", _ON),
-    "junit_xml": ("FILE", "also write the verification as JUnit XML", {}),
-    "check": ("", "read every row and report faults, writing nothing", _ON),
-    "input": ("FILE", "the rows: CSV, JSON Lines, Parquet, TFRecord or \\x02 text", {}),
-    "output": ("FILE", "ends in .csv, .jsonl or .parquet", {}),
-    "batch_size": ("N", "rows a call, or auto to measure (auto)", {"type": _batch_size}),
-    "embed_only": ("", "write each lookup's result instead of the outputs", _ON),
-    "keep_last": ("N", "drop all but the last N published versions of the prefix", {"type": int}),
-    "protect_dir": ("DIR", "spare every version that these serving folders hold", _MANY),
-    "yes": ("", "really delete", _ON),
-    "json": ("", "print the report as JSON", _ON),
-    # It takes a value too, for scripts that pass --verbose=true.
-    "verbose": (
-        "BOOL",
-        "tracebacks; convert also writes both graphs as text",
-        {"nargs": "?", "const": True, "type": _boolean},
-    ),
+    "test_rows": ("N", "how many of them (256)"),
+    "stratify_by": ("COLUMN[,COLUMN]", "sample from every group, not the first rows"),
+    "group_weighting": ("", "a group's share of the sample, by its size (uniform)"),
+    "seed": ("N", "for sampling and for synthetic rows (0)"),
+    "synthetic": ("", "make up rows from the signature, for a first trial"),
+    "input_map": ("INPUT=COLUMN", "where a column's name is not its input's"),
+    "signature": ("NAME", "use only this signature"),
+    "atol": ("X", "the absolute tolerance (1e-6, or the stored format's)"),
+    "rtol": ("X", "the relative tolerance (1e-5, or the stored format's)"),
+    "smoke_only": ("", "run the converted model without loading the original"),
+    "junit_xml": ("FILE", "also write the verification as JUnit XML"),
+    "check": ("", "read every row and report faults, writing nothing"),
+    "input": ("FILE", "the rows: CSV, JSON Lines, Parquet, TFRecord or \\x02 text"),
+    "output": ("FILE", "ends in .csv, .jsonl or .parquet"),
+    "batch_size": ("N|auto", "rows a call, or auto to measure (auto)"),
+    "embed_only": ("", "write each lookup's result instead of the outputs"),
+    "keep_last": ("N", "drop all but the last N published versions of the prefix"),
+    "protect_dir": ("DIRS", "spare every version that these serving folders hold"),
+    "yes": ("", "really delete"),
+    "json": ("", "print the report as JSON"),
+    "verbose": ("BOOL", "tracebacks and details; convert also writes both graphs as text"),
 }
 _REDIS = "redis_url redis_passwd time_out"
 _SELECTION = "model_version key_prefix tags op_library tables keep min_table_mb store_as"
@@ -144,6 +125,8 @@ VERBS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports wrong usage in one line, without repeating any value."""
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments"):
             # After a misspelt flag may stand a password.
@@ -168,10 +151,11 @@ def _parser(verb: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     for name in f"{required} {optional} json verbose".split():
-        placeholder, text, extras = _FLAGS[name]
+        placeholder, text = _FLAGS[name]
         if (verb, name) == ("convert", "redis_url"):
             text += " (127.0.0.1:6379)"
         shown = {"metavar": placeholder} if placeholder else {}
+        extras = {"choices": CHOICES[name]} if name in CHOICES else _READERS.get(placeholder, {})
         parser.add_argument(
             f"--{name}", help=text, required=name in required.split(), **shown, **extras
         )

@@ -1,11 +1,9 @@
 """A verification as JUnit XML, which CI systems show as test results."""
 
-from __future__ import annotations
-
 from xml.etree import ElementTree
 
-from graphedit.reports import VerifyReport
-from graphedit.text import printable
+from graphedit.core.reports import VerifyReport
+from graphedit.core.text import printable
 
 
 def junit_xml(report: VerifyReport) -> bytes:

@@ -1,7 +1,5 @@
 """Runs one verb: reports to stdout, progress and errors to stderr."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import io
@@ -18,12 +16,13 @@ from typing import Any
 import graphedit
 from graphedit.cli import arguments, render
 from graphedit.cli.junit import junit_xml
-from graphedit.errors import GraphEditError, UsageError, VerificationError
-from graphedit.options import require_time_out
-from graphedit.reports import VerifyReport
-from graphedit.store.address import Address, variable_stem
-from graphedit.text import printable
+from graphedit.core.errors import GraphEditError, UsageError, VerificationError
+from graphedit.core.options import RedisOptions
+from graphedit.core.reports import VerifyReport
+from graphedit.core.text import printable
+from graphedit.store.redis.address import op_variables
 
+_REDIS_FLAGS = ("redis_url", "redis_passwd", "time_out")
 _FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
 
 
@@ -42,7 +41,8 @@ def main(words: Sequence[str] | None = None) -> int:
         if as_json:
             print(json.dumps(report, default=dataclasses.asdict, indent=2))
         else:
-            print("\n".join(map(printable, getattr(render, verb)(report))))
+            lines = [*getattr(render, verb)(report), *render.details(report) * bool(verbose)]
+            print("\n".join(map(printable, lines)))
         sys.stdout.flush()
         return 0 if getattr(report, "passed", True) else _DIFFERENT
     except KeyboardInterrupt:
@@ -89,34 +89,24 @@ def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> 
 
 def _write_junit(path: str | None, report: VerifyReport) -> None:
     if path:
-        from graphedit import files
+        from graphedit.core import files
 
         files.write(files.checked(path), junit_xml(report))
 
 
 def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
     """`predict` serves the model in this process, where the op reads the environment."""
-    from graphedit import files
+    from graphedit.core import files
     from graphedit.savedmodel.record import read_record
 
     record = read_record(files.checked(flags["saved_model_dir"]))
-    stem = variable_stem(record.store if record else None)
-    require_time_out(flags.get("time_out"))
-    if "redis_url" in flags:
-        Address.resolve(flags["redis_url"])
-    names = {
-        "redis_url": f"{stem}_URL",
-        "redis_passwd": f"{stem}_PASSWORD",
-        "time_out": "GRAPHEDIT_TIMEOUT_MS",
-    }
-    if "redis_passwd" in flags:
-        os.environ[f"{stem}_PASSWORD_FILE"] = ""
-    os.environ.update(
-        {variable: str(flags.pop(flag)) for flag, variable in names.items() if flag in flags}
-    )
+    redis = RedisOptions.of({name: flags.pop(name) for name in _REDIS_FLAGS if name in flags})
+    os.environ.update(op_variables(redis, record.store if record else None))
 
 
 class _Formatter(logging.Formatter):
+    """Marks warnings as notices, and keeps names from driving the terminal."""
+
     def format(self, record: logging.LogRecord) -> str:
         if record.levelno == logging.DEBUG:
             return record.getMessage()
@@ -128,14 +118,14 @@ class _Formatter(logging.Formatter):
 @contextlib.contextmanager
 def _diagnostics(verbose: bool) -> Iterator[None]:
     """Shows our own log, and keeps TensorFlow's start-up noise out."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1" if verbose else "3")
     logging.getLogger("tensorflow").disabled = logging.getLogger("absl").disabled = not verbose
     log = logging.getLogger("graphedit")
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         if not verbose:
             warnings.simplefilter("ignore")
-        stack.enter_context(_native_stderr_muted())
+            stack.enter_context(_native_stderr_muted())
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(_Formatter())
         log.addHandler(handler)

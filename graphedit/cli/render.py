@@ -1,60 +1,44 @@
 """Reports as text for people."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator, Sequence
 
-from graphedit.reports import (
-    ConvertReport,
-    DropReport,
-    InspectReport,
-    PredictReport,
-    TableReport,
-    UploadReport,
-    VerifyReport,
-    VersionReport,
-)
-from graphedit.store.address import variable_stem
-from graphedit.text import columns, counted, listed, size
+from graphedit.core import reports
+from graphedit.core.formats import RAW
+from graphedit.core.text import columns, counted, listed, size
+from graphedit.store.redis.address import variable_stem
 
 Lines = Iterator[str]
 
 
-def _tables(tables: Sequence[TableReport], moved: str, kept: str) -> list[str]:
-    def verdict(table: TableReport) -> str:
+def _tables(tables: Sequence[reports.TableReport], moved: str, kept: str) -> list[str]:
+    def verdict(table: reports.TableReport) -> str:
         if not table.moves:
             return f"{kept}: {table.reason}"
-        return moved if table.stored_format == "raw" else f"{moved} as {table.stored_format}"
+        return moved if table.stored_format == RAW else f"{moved} as {table.stored_format}"
 
     rows = [
-        (
-            t.name,
-            "-" if t.id is None else t.id,
-            "x".join(map(str, t.shape)),
-            t.dtype,
-            size(t.bytes),
-            t.lookups,
-            verdict(t),
-        )
+        (t.name, t.id, "x".join(map(str, t.shape)), t.dtype, size(t.bytes), t.lookups, verdict(t))
         for t in tables
     ]
-    return [*columns(("table", "id", "shape", "dtype", "size", "lookups", "verdict"), rows), ""]
+    return _section("table, id, shape, dtype, size, lookups, verdict", rows)
 
 
-def _redis_memory(report: InspectReport | ConvertReport) -> str:
+def _section(header: str, rows: Sequence[Sequence[object]]) -> list[str]:
+    """A table and a blank line, or nothing if it has no rows."""
+    cells = [["-" if cell is None else cell for cell in row] for row in rows]
+    return [*columns(header.split(", "), cells), ""] if rows else []
+
+
+def _redis_memory(report: reports.InspectReport | reports.ConvertReport) -> str:
     saved = (
         f" (--store_as saves {size(report.redis_bytes_saved)})" if report.redis_bytes_saved else ""
     )
     return f"about {size(report.redis_bytes)} of memory{saved}"
 
 
-def inspect(report: InspectReport) -> Lines:
-    yield from (
-        _tables(report.tables, "moves", "stays")
-        if report.tables
-        else ["No table is looked up.", ""]
-    )
+def inspect(report: reports.InspectReport) -> Lines:
+    yield from _tables(report.tables, "moves", "stays") or ["No table is looked up.", ""]
     for name, count in report.round_trips.items():
         loop = (
             ", with more for each iteration of a loop" if name in report.looping_signatures else ""
@@ -64,40 +48,28 @@ def inspect(report: InspectReport) -> Lines:
     yield f"Redis: {_redis_memory(report)}"
 
 
-def verify(report: VerifyReport) -> Lines:
-    if report.outputs:
-        rows = [
-            (
-                o.signature,
-                o.name,
-                o.verdict,
-                "-" if o.largest_difference is None else f"{o.largest_difference:.3g}",
-                f"{o.differing_values} of {o.values}",
-                o.row or "",
-            )
-            for o in report.outputs
-        ]
-        yield from columns(
-            (
-                "signature",
-                "output",
-                "verdict",
-                "largest difference",
-                "values beyond tolerance",
-                "at",
-            ),
-            rows,
+def details(report: object) -> list[str]:
+    """What only --verbose shows."""
+    return [f"Not collapsed: {why}" for why in getattr(report, "uncollapsed", ())]
+
+
+def verify(report: reports.VerifyReport) -> Lines:
+    def row(o: reports.OutputReport) -> Sequence[object]:
+        gap = None if o.largest_difference is None else f"{o.largest_difference:.3g}"
+        return (
+            o.signature,
+            o.name,
+            o.verdict,
+            gap,
+            f"{o.differing_values} of {o.values}",
+            o.row or "",
         )
-        yield ""
-    if report.groups:
-        yield from columns(
-            ("group", "rows", "verdict"),
-            [(g.name, g.rows, "passed" if g.passed else "FAILED") for g in report.groups],
-        )
-        yield ""
-    if report.rows_reached:
-        yield from columns(("table", "distinct rows reached"), report.rows_reached.items())
-        yield ""
+
+    header = "signature, output, verdict, largest difference, values beyond tolerance, at"
+    yield from _section(header, list(map(row, report.outputs)))
+    groups = [(g.name, g.rows, "passed" if g.passed else "FAILED") for g in report.groups]
+    yield from _section("group, rows, verdict", groups)
+    yield from _section("table, distinct rows reached", list(report.rows_reached.items()))
     yield from (
         f"Not checked: signature {name}: {why}" for name, why in report.skipped_signatures.items()
     )
@@ -106,7 +78,7 @@ def verify(report: VerifyReport) -> Lines:
     yield f"{'Verdict' if report.passed else 'FAILED'}: {report.verdict}"
 
 
-def _conversion(report: ConvertReport) -> Lines:
+def _conversion(report: reports.ConvertReport) -> Lines:
     yield from _tables(report.tables, "moved", "kept")
     yield from verify(report.verification)
     if report.uploaded and not report.verification.rows:
@@ -122,7 +94,7 @@ def _conversion(report: ConvertReport) -> Lines:
         yield f"Redis:   nothing written. `graphedit upload` needs {_redis_memory(report)}"
 
 
-def convert(report: ConvertReport) -> Lines:
+def convert(report: reports.ConvertReport) -> Lines:
     yield from _conversion(report)
     yield ""
     yield f"Version {report.version} is in {report.path}. To serve it:"
@@ -134,21 +106,20 @@ def convert(report: ConvertReport) -> Lines:
         yield f"  Set {' and '.join(variables)} there."
 
 
-def demo(report: ConvertReport) -> Lines:
+def demo(report: reports.ConvertReport) -> Lines:
     yield from _conversion(report)
     yield ""
     yield "The demo's files and its Redis are gone again. For a model of your own:"
     yield "  graphedit --saved_model_dir EXPORT --output_dir out --redis_url HOST:PORT"
 
 
-def upload(report: UploadReport) -> Lines:
+def upload(report: reports.UploadReport) -> Lines:
     where = f"version {report.version} in {report.redis_url}"
     if not report.checked:
         yield f"{counted(report.keys_written, 'key')} written: {where} is complete."
         return
     rows = [(t.name, t.rows, t.missing, t.differing, " ".join(t.examples)) for t in report.checked]
-    yield from columns(("table", "rows", "missing", "differing", "such as"), rows)
-    yield ""
+    yield from _section("table, rows, missing, differing, such as", rows)
     yield (
         f"Every row of {where} is right."
         if report.passed
@@ -156,28 +127,16 @@ def upload(report: UploadReport) -> Lines:
     )
 
 
-def versions(reports: Sequence[VersionReport]) -> Lines:
-    rows = [
-        (
-            v.version,
-            v.key_prefix or "-",
-            v.created,
-            v.tables,
-            f"{v.rows:,}",
-            size(v.bytes),
-            v.base_version or "-",
-            v.state,
-        )
-        for v in reports
-    ]
-    yield from (
-        columns(("version", "prefix", "date", "tables", "rows", "bytes", "base", "state"), rows)
-        if rows
-        else ["No versions."]
-    )
+def versions(found: Sequence[reports.VersionReport]) -> Lines:
+    def row(v: reports.VersionReport) -> Sequence[object]:
+        amounts = v.tables, f"{v.rows:,}", size(v.bytes)
+        return v.version, v.key_prefix or None, v.created, *amounts, v.base_version, v.state
+
+    header = "version, prefix, date, tables, rows, bytes, base, state"
+    yield from _section(header, list(map(row, found)))[:-1] or ["No versions."]
 
 
-def drop(report: DropReport) -> Lines:
+def drop(report: reports.DropReport) -> Lines:
     if report.versions:
         yield from versions(report.versions)
     yield from (f"Not dropping {version}: {why}" for version, why in report.spared.items())
@@ -192,7 +151,7 @@ def drop(report: DropReport) -> Lines:
         yield f"Would drop {chosen}. Nothing is deleted without --yes."
 
 
-def predict(report: PredictReport) -> Lines:
+def predict(report: reports.PredictReport) -> Lines:
     rows = counted(report.rows, "row")
     yield f"Wrote {rows} to {report.output}, in batches of {report.batch_size}."
     yield f"Added columns: {', '.join(report.columns)}"

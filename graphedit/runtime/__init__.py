@@ -1,1 +1,4 @@
-"""Running models: the op library, sessions, verification and prediction."""
+"""Running models: the op library, sessions, comparing and scoring.
+
+It may import core/.
+"""

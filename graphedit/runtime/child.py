@@ -1,6 +1,4 @@
-"""Runs a trial in a child process: with its own environment, and no harm if it crashes."""
-
-from __future__ import annotations
+"""Runs a verification in a child process: with its own environment, and no harm if it crashes."""
 
 import os
 import pickle
@@ -11,11 +9,11 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from graphedit.errors import GraphEditError
-from graphedit.progress import log
-from graphedit.reports import VerifyReport
-from graphedit.runtime.trial import Reached, Trial
-from graphedit.text import size
+from graphedit.core.errors import GraphEditError
+from graphedit.core.progress import log
+from graphedit.core.reports import VerifyReport
+from graphedit.core.text import size
+from graphedit.runtime.verification import Reached, VerificationJob
 
 # The parent's path, so that the child runs this very graphedit from whatever folder.
 _START = """import sys
@@ -26,24 +24,24 @@ _Answer = tuple[VerifyReport, Reached]
 _TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
 
 
-def child_variables(trial: Trial, environment: Mapping[str, str]) -> dict[str, str]:
+def child_variables(job: VerificationJob, environment: Mapping[str, str]) -> dict[str, str]:
     return {
         **os.environ,
         "GRAPHEDIT_CACHE_MB": "0",
         "GRAPHEDIT_METRICS_FILE": "",
-        "GRAPHEDIT_CHECK_ON_LOAD": str(int(trial.reaches_redis)),
+        "GRAPHEDIT_CHECK_ON_LOAD": str(int(job.reaches_redis)),
         **environment,
     }
 
 
-def run_in_child(trial: Trial, environment: Mapping[str, str]) -> _Answer:
+def run_in_child(job: VerificationJob, environment: Mapping[str, str]) -> _Answer:
     """A password travels in `environment` only, never in a file or an argument."""
-    variables = child_variables(trial, environment)
+    variables = child_variables(job, environment)
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         command = [sys.executable, "-c", _START, str(answer), *sys.path]
         child = subprocess.run(
-            command, input=pickle.dumps(trial), env=variables, capture_output=True, check=False
+            command, input=pickle.dumps(job), env=variables, capture_output=True, check=False
         )
         output = child.stderr.decode(errors="replace").strip()
         log.debug("%s", output)
@@ -64,9 +62,9 @@ def run_in_child(trial: Trial, environment: Mapping[str, str]) -> _Answer:
 
 
 def main(answer: str) -> None:
-    trial: Trial = pickle.load(sys.stdin.buffer)
+    job: VerificationJob = pickle.load(sys.stdin.buffer)
     try:
-        result: _Answer | GraphEditError = trial.run()
+        result: _Answer | GraphEditError = job.run()
     except GraphEditError as error:
         result = error
     Path(answer).write_bytes(pickle.dumps(result))

@@ -11,19 +11,20 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from graphedit.inputs import Request
-from graphedit.reports import OutputReport
+from graphedit.core.formats import SMALLER_FORMATS
+from graphedit.core.inputs import Request
+from graphedit.core.reports import OutputReport
 from graphedit.runtime.session import rows_of
 
 _ROUNDING_ATOL, _ROUNDING_RTOL = 1e-6, 1e-5
-# Both atol and rtol: about ten times the format's own rounding, as errors add up in a model.
-_STORED_FORMAT_TOLERANCES = {"float16": 0.005, "bfloat16": 0.04, "int8": 0.04}
 # Changed rows can tip a class or a ranking, which no tolerance on values describes.
 _STORED_FORMAT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """How far an output may differ from the original's."""
+
     atol: float
     rtol: float
     share: float = 0  # Of the values of an output that is not a float.
@@ -36,7 +37,7 @@ class Tolerance:
         """Obeys the user. Tightening either figure ends the allowance for lossy rows."""
         if not store_as:
             return cls(max(atol or 0, _ROUNDING_ATOL), max(rtol or 0, _ROUNDING_RTOL))
-        lossy = _STORED_FORMAT_TOLERANCES[store_as]
+        lossy = SMALLER_FORMATS[store_as].tolerance
         if any(given is not None and given < lossy for given in (atol, rtol)):
             return cls(
                 _ROUNDING_ATOL if atol is None else atol, _ROUNDING_RTOL if rtol is None else rtol

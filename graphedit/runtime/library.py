@@ -1,7 +1,5 @@
 """The compiled op: where it is, loading it, and its counters."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import json
@@ -10,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from graphedit.errors import GraphEditError
+from graphedit.core.errors import GraphEditError
 
 _loaded: list[ctypes.CDLL] = []
 

@@ -1,10 +1,8 @@
 """Runs a signature, or just its lookups, over rows and gives a column for each result."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,20 +10,11 @@ import pyarrow as pa
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from graphedit.errors import GraphEditError
-from graphedit.graph.converted import expose_embeddings, looked_up_tables
-from graphedit.graph.describe import describe_signatures
-from graphedit.graph.model import Model
-from graphedit.graph.signatures import default_name
-from graphedit.inputs import Arrays, Request
-from graphedit.progress import Notices
-from graphedit.runtime.library import load_op_library
-from graphedit.runtime.session import Served, gist, output_tensors, rows_of
-from graphedit.samples.batch import ROWS_PER_BATCH, Batch
-from graphedit.samples.feed import Feeder, wanted_columns
-from graphedit.samples.sample import choose_signature
-from graphedit.savedmodel.folder import Folder
-from graphedit.text import listed
+from graphedit.core.errors import GraphEditError
+from graphedit.core.inputs import ROWS_PER_BATCH, Arrays, Request
+from graphedit.core.options import PredictOptions
+from graphedit.core.text import listed
+from graphedit.runtime.session import Served, gist, rows_of
 
 _FIRST_SIZE, _TIMED_RUNS = 64, 3
 
@@ -55,40 +44,35 @@ class BatchSizer:
 
 
 class Scorer:
+    """Runs requests, and gathers each result that has an entry for every row into a column."""
+
     def __init__(
         self,
-        path: str,
-        tags: Sequence[str],
-        signature: str | None,
-        embed_only: bool,
-        batch_size: int | None,
-        input_map: Mapping[str, str],
+        model: Served,
+        tensors: dict[str, str],
+        options: PredictOptions,
+        fixed_size: int | None,
+        notify: Callable[[str], None],
     ) -> None:
-        load_op_library()
-        folder, self._notices = Folder(path, tags), Notices()
-        name = signature or default_name(folder.meta) or "serving_default"
-        spec = choose_signature(describe_signatures(Model(folder.meta)), name)
-        self.wanted = wanted_columns([spec], input_map)
-        self._feeder = Feeder(spec, input_map, self._notices.add)
-        self.sizer = BatchSizer(self._feeder.fixed_size or batch_size)
-        meta, self.tensors = None, output_tensors(folder.meta.signature_def[name].outputs)
-        if embed_only:
-            if not looked_up_tables(folder.meta):
-                raise GraphEditError(
-                    f"--embed_only needs a converted model, and {path} is not one. Convert it first"
-                )
-            meta, self.tensors = expose_embeddings(folder.meta, name)
-        self._model = Served(folder.path, tags, folder.path, meta)
+        self._model, self.tensors, self._fixed_size, self._notify = (
+            model,
+            tensors,
+            fixed_size,
+            notify,
+        )
+        given = options.batch_size
+        self.sizer = BatchSizer(fixed_size or (given if isinstance(given, int) else None))
         self._binary: set[str] = set()  # String columns whose first rows are no text.
-        self._kind = "lookup" if embed_only else "output"
+        self._kind = "lookup" if options.embed_only else "output"
         self._plain: dict[str, bool] | None = None  # For each column: one value a row, or a list.
 
     def close(self) -> None:
         self._model.close()
 
-    def score(self, batch: Batch) -> dict[str, pa.Array]:
+    def score(self, requests: Iterable[tuple[list[int], Request]]) -> dict[str, pa.Array]:
+        """Each request comes with the positions that its rows take in the columns."""
         pieces, order = defaultdict(list), []
-        for positions, request in self._feeder.requests(batch, lambda: self.sizer.size):
+        for positions, request in requests:
             plain = self._plain or self._choose_columns(request)
             start = time.perf_counter()
             results = self._run(request)
@@ -118,7 +102,7 @@ class Scorer:
     def _choose_columns(self, request: Request) -> dict[str, bool]:
         """Keeps the results that have an entry for each row, also when the rows are doubled."""
         probes = [request]
-        if not self._feeder.fixed_size and request.batch:
+        if not self._fixed_size and request.batch:
             doubled = {
                 name: np.concatenate([value, value]) for name, value in request.feeds.items()
             }
@@ -133,7 +117,7 @@ class Scorer:
                 "Choose another --signature"
             )
         if others := [name for name in self.tensors if name not in per_row]:
-            self._notices.add(f"left out, for giving no result for each row: {listed(others)}")
+            self._notify(f"left out, for giving no result for each row: {listed(others)}")
         self.tensors = {name: self.tensors[name] for name in per_row}
         plain = {}
         for name, tensor in self.tensors.items():

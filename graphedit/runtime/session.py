@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
-from graphedit.errors import GraphEditError
-from graphedit.inputs import Arrays, Request
+from graphedit.core.errors import GraphEditError
+from graphedit.core.inputs import Arrays, Request
 
 
 def gist(error: Exception) -> str:
@@ -44,6 +44,8 @@ def output_tensors(outputs: Mapping[str, TensorInfo]) -> dict[str, str]:
 
 
 class Served:
+    """A loaded model, in a session and a graph of its own."""
+
     def __init__(
         self, path: str, tags: Sequence[str], what: str, meta: MetaGraphDef | None = None
     ) -> None:

@@ -1,7 +1,5 @@
 """Reads a checkpoint a few rows at a time, and checks every byte that it reads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +11,11 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from graphedit import files
-from graphedit.checksums import masked
-from graphedit.errors import GraphEditError
+from graphedit.core import files
+from graphedit.core.checksums import masked
+from graphedit.core.errors import GraphEditError
+from graphedit.core.tables import Bytes, Extent, Ids, TensorInfo
 from graphedit.savedmodel.index_file import DamagedIndexError, read_index, slice_key
-from graphedit.tables import Bytes, Extent, Ids, TensorInfo
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # Their checksums cover another encoding than the stored one. TensorFlow checks them on loading.
@@ -43,6 +41,8 @@ class Piece:
 
 
 class Checkpoint:
+    """A checkpoint's index, with streamed access to its tensors."""
+
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.tensors: dict[str, TensorInfo] = {}

@@ -1,7 +1,5 @@
 """Opens a SavedModel's folder, and says what to pass instead when a path is something else."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import posixpath
@@ -12,11 +10,11 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from graphedit import files
-from graphedit.errors import GraphEditError
-from graphedit.files import gfile, join
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.files import gfile, join
+from graphedit.core.text import listed
 from graphedit.savedmodel.checkpoint import Checkpoint
-from graphedit.text import listed
 
 GRAPH_FILE = "saved_model.pb"
 _TEXT_GRAPH_FILE = "saved_model.pbtxt"
@@ -29,7 +27,9 @@ def has_graph(path: str) -> bool:
     return any(gfile.exists(join(path, name)) for name in (GRAPH_FILE, _TEXT_GRAPH_FILE))
 
 
-class Folder:
+class SavedModelFolder:
+    """A SavedModel on disk, with one of its meta graphs chosen."""
+
     def __init__(self, path: files.Path, tags: Sequence[str]) -> None:
         self.path = files.checked(path)
         with files.reading(self.path):
@@ -92,7 +92,7 @@ class Folder:
         )
 
 
-def fingerprint(meta: MetaGraphDef, folder: Folder | None) -> str:
+def fingerprint(meta: MetaGraphDef, folder: SavedModelFolder | None) -> str:
     """Changes with anything that the converted model would inherit."""
     digest = hashlib.sha256(meta.SerializeToString(deterministic=True))
     if folder:

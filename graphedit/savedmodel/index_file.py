@@ -1,13 +1,11 @@
 """variables.index: an uncompressed LevelDB table. TensorFlow's own reader loads whole tensors."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 
 import google_crc32c
 
-from graphedit.checksums import masked
+from graphedit.core.checksums import masked
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
@@ -16,7 +14,7 @@ _ENTRIES_PER_BLOCK = 256
 
 
 class DamagedIndexError(ValueError):
-    pass
+    """variables.index is no sound table."""
 
 
 def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:

@@ -1,7 +1,5 @@
 """The output folder, in which a version appears whole or not at all."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets
@@ -11,18 +9,20 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from graphedit import files
-from graphedit.errors import GraphEditError
-from graphedit.files import gfile, join
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.files import gfile, join
 from graphedit.savedmodel.folder import GRAPH_FILE, has_graph
-from graphedit.savedmodel.record import RECORD_FILE, Record, read_record
+from graphedit.savedmodel.record import RECORD_FILE, ConversionRecord, read_record
 
 ID_FILE = "embed_name_to_ids.txt"
 _STAGING = ".graphedit-staging-"  # Not a number, so TensorFlow Serving does not try to load it.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
-class Output:
+class OutputFolder:
+    """The user's output folder, and one version's place in it."""
+
     def __init__(self, folder: files.Path, version: str, source: str | None) -> None:
         self.folder = files.checked(folder)
         self.path = join(self.folder, version)
@@ -33,7 +33,7 @@ class Output:
                 "Choose another folder"
             )
 
-    def holds(self, record: Record) -> bool:
+    def holds(self, record: ConversionRecord) -> bool:
         """Whether this very version is already there. Other content under its name is an error."""
         with files.reading(self.path):
             if not gfile.exists(self.path) or (
@@ -87,7 +87,7 @@ class Output:
             with files.replacing(path) as file:
                 file.write(content)
 
-    def publish(self, staged: str, record: Record) -> None:
+    def publish(self, staged: str, record: ConversionRecord) -> None:
         if self.holds(record):
             return  # Another run with the same content was quicker.
         if not self._local:

@@ -1,20 +1,20 @@
 """assets.extra/graphedit.json: what a converted model says about itself."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from dataclasses import dataclass
 
-from graphedit import files
-from graphedit.errors import GraphEditError
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
 
 RECORD_FILE = "assets.extra/graphedit.json"
 _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class ConversionRecord:
+    """What a model was converted from, and where its rows went."""
+
     version: str
     key_prefix: str
     digest: str
@@ -31,7 +31,7 @@ class Record:
         return json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=1).encode()
 
 
-def read_record(folder: str) -> Record | None:
+def read_record(folder: str) -> ConversionRecord | None:
     path = files.join(folder, RECORD_FILE)
     if not files.gfile.exists(path):
         return None
@@ -41,12 +41,14 @@ def read_record(folder: str) -> Record | None:
             raise GraphEditError(
                 f"{path} has format {fields['format']}. Upgrade graphedit to read it"
             )
-        return Record(**{field.name: fields[field.name] for field in dataclasses.fields(Record)})
+        return ConversionRecord(
+            **{field.name: fields[field.name] for field in dataclasses.fields(ConversionRecord)}
+        )
     except (ValueError, KeyError, TypeError) as error:
         raise GraphEditError(f"{path} is damaged. Copy the converted model again") from error
 
 
-def require_record(folder: str) -> Record:
+def require_record(folder: str) -> ConversionRecord:
     if record := read_record(folder):
         return record
     raise GraphEditError(

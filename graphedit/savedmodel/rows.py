@@ -1,24 +1,24 @@
 """Streams a table's rows, under the ids by which the model looks them up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 
-from graphedit.errors import GraphEditError
+from graphedit.core.errors import GraphEditError
+from graphedit.core.tables import Bytes, Chunk, Ids, Part, Table
 from graphedit.savedmodel.checkpoint import Checkpoint, rows_per_chunk
-from graphedit.tables import Bytes, Chunk, Ids, Part, Table
 
 
 class ModelRows:
+    """The rows of an export's tables, from its checkpoint or its constants."""
+
     def __init__(self, checkpoint: Checkpoint | None) -> None:
-        self._checkpoint = checkpoint
+        self.checkpoint = checkpoint
 
     def require_checkpoint(self) -> Checkpoint:
-        if self._checkpoint is None:
+        if self.checkpoint is None:
             raise GraphEditError("the tables' values are in a checkpoint: pass saved_model_dir too")
-        return self._checkpoint
+        return self.checkpoint
 
     def chunks(self, table: Table) -> Iterator[Chunk]:
         step = rows_per_chunk(table.row_bytes)

@@ -1,7 +1,5 @@
 """Writes a checkpoint without the moved tables, copying the rest as a stream."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 
@@ -9,12 +7,12 @@ import google_crc32c
 import tensorflow as tf
 from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
-from graphedit import files
-from graphedit.checksums import masked
+from graphedit.core import files
+from graphedit.core.checksums import masked
+from graphedit.core.tables import CheckpointEdit, Shape
 from graphedit.savedmodel.checkpoint import Checkpoint, encode_key
 from graphedit.savedmodel.index_file import write_index
 from graphedit.savedmodel.rows import ModelRows
-from graphedit.tables import CheckpointEdit, Shape
 
 
 def shrunk_size(source: Checkpoint, edit: CheckpointEdit) -> int:

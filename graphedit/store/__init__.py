@@ -1,1 +1,4 @@
-"""Redis: addresses, keys, manifests, uploading and dropping. Nothing here needs TensorFlow."""
+"""What graphedit keeps in Redis. Nothing here imports TensorFlow.
+
+It may import runtime/ and core/. Inside it, imports point from versions/ to rows/ to redis/.
+"""

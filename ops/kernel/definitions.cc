@@ -1,5 +1,5 @@
 // The ops' definitions. Stored models depend on them: add attributes with defaults, change nothing.
-// docs/formats.md describes each field, and graphedit/graph/kv_node.py fills them in.
+// docs/formats.md describes each field, and graphedit/graph/ir/kv_node.py fills them in.
 #include <initializer_list>
 #include <memory>
 

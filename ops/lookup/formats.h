@@ -1,4 +1,4 @@
-// The formats in which rows are stored. graphedit/store/formats.py writes them.
+// The formats in which rows are stored. graphedit/core/formats.py writes them.
 #pragma once
 
 #include <cstddef>

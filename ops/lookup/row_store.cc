@@ -88,7 +88,7 @@ Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
   uint64_t retries = 0, bytes = 0;
   const auto make_room = [&] { cache_->Expect(distinct); };
   const Status status =
-      client_->Fetch(distinct, versions_, deadline, &retries, cache_ ? make_room : Chore());
+      client_->Fetch(distinct, versions_, deadline, &retries, cache_ ? make_room : WhileWaiting());
   counters_->retries += retries;
   if (!status.ok()) return status.WithContext("version " + version_name_);
   for (const Repeat& repeat : repeats) {

@@ -26,7 +26,7 @@ class Fetcher {
         vouched_(vouched),
         pending_(std::move(items)) {}
 
-  Status Run(uint64_t* retries, Chore meanwhile) {
+  Status Run(uint64_t* retries, WhileWaiting meanwhile) {
     for (;; ++round_, ++*retries) {
       if (vouched_ && topology_.clustered() && !topology_.mapped()) RETURN_IF_ERROR(Map());
       std::vector<Transfer> transfers = topology_.clustered() ? PlanCluster() : PlanSingle();
@@ -257,7 +257,7 @@ std::shared_ptr<Client> Client::Shared(const Settings& settings) {
 }
 
 Status Client::Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
-                     const Deadline& deadline, uint64_t* retries, Chore meanwhile) {
+                     const Deadline& deadline, uint64_t* retries, WhileWaiting meanwhile) {
   const Request request{rows, versions};
   std::vector<size_t> items(rows.size());
   std::iota(items.begin(), items.end(), 0);

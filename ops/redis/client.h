@@ -20,7 +20,7 @@ class Client {
   // Safe to call concurrently. Adds each round after the first to `retries`. `meanwhile` has run
   // once if it succeeds.
   Status Fetch(const std::vector<RowRequest>& rows, const std::vector<Version>& versions,
-               const Deadline& deadline, uint64_t* retries, Chore meanwhile = {});
+               const Deadline& deadline, uint64_t* retries, WhileWaiting meanwhile = {});
   // Whether Redis holds the versions: on a cluster, every primary.
   Status Check(const std::vector<Version>& versions, const Deadline& deadline);
 

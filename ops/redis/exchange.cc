@@ -16,7 +16,7 @@ char* Put(char* out, std::string_view text) {
 char* PutRowKey(char* at, const RowRequest& row) {
   const std::string& prefix = row.source->key_prefix;
   char digits[kMaxIdChars] = {};
-  const size_t count = WriteId(row.id, digits);
+  const size_t count = WriteId(row.key_number(), digits);
   *at++ = '$';
   at = Put(Put(at + WriteId(static_cast<int64_t>(prefix.size() + count), at), "\r\n"), prefix);
   std::memcpy(at, digits, sizeof digits);  // A fixed size needs no call.
@@ -44,7 +44,8 @@ std::string Request::KeyOf(size_t item) const {
 int Request::SlotOf(size_t item, std::string* scratch) const {
   if (!IsRow(item)) return graphedit::SlotOf(KeyOf(item));
   char digits[kMaxIdChars];
-  scratch->assign(rows[item].source->key_prefix).append(digits, WriteId(rows[item].id, digits));
+  scratch->assign(rows[item].source->key_prefix)
+      .append(digits, WriteId(rows[item].key_number(), digits));
   return graphedit::SlotOf(*scratch);
 }
 

@@ -1,9 +1,12 @@
-// What is asked of Redis. graphedit/store/keys.py is the other side of the key format.
+// What is asked of Redis.
 #pragma once
 
 #include <charconv>
 #include <cstdint>
+#include <memory>
 #include <string>
+
+#include "redis/layout.h"
 
 namespace graphedit {
 
@@ -13,24 +16,27 @@ struct Source {
   std::string key_prefix;  // "<prefix><version>_<table id>_"
   size_t row_bytes = 0;
   uint32_t cache_space = 0;
+  std::shared_ptr<const Layout> layout = std::make_shared<KeysLayout>();
 };
 
 struct RowRequest {
   const Source* source;
   int64_t id;
   char* destination;
+
+  int64_t key_number() const { return source->layout->KeyNumber(id); }
 };
 
 constexpr size_t kMaxIdChars = 20;
 
-// A row's key is its source's prefix followed by these characters. Returns their count.
+// Returns the number of characters.
 inline size_t WriteId(int64_t id, char* out) {
   return std::to_chars(out, out + kMaxIdChars, id).ptr - out;
 }
 
 inline std::string RowKey(const RowRequest& row) {
   char digits[kMaxIdChars];
-  return row.source->key_prefix + std::string(digits, WriteId(row.id, digits));
+  return row.source->key_prefix + std::string(digits, WriteId(row.key_number(), digits));
 }
 
 }  // namespace graphedit

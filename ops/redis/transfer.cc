@@ -65,7 +65,7 @@ void Start(std::vector<Transfer>& transfers, const std::string& probe_key,
 }  // namespace
 
 void RunTransfers(std::vector<Transfer>& transfers, const std::string& probe_key,
-                  const Deadline& deadline, Chore* meanwhile) {
+                  const Deadline& deadline, WhileWaiting* meanwhile) {
   Start(transfers, probe_key, deadline);
   std::vector<pollfd> waits(transfers.size());
   for (bool running = true; running;) {

@@ -20,12 +20,12 @@ struct Transfer {
 };
 
 // Work for the time in which every command is on its way and no more can be done.
-using Chore = std::function<void()>;
+using WhileWaiting = std::function<void()>;
 
 // Runs and clears `meanwhile`, if it gets that far.
 // Only a connection that was answered in full returns to its pool: on any other, a reply may still
 // be on its way, and would answer the next request.
 void RunTransfers(std::vector<Transfer>& transfers, const std::string& probe_key,
-                  const Deadline& deadline, Chore* meanwhile);
+                  const Deadline& deadline, WhileWaiting* meanwhile);
 
 }  // namespace graphedit

@@ -1,4 +1,5 @@
-// The keys that vouch for a version's rows. graphedit/store/digests.py is the other side of them.
+// The keys that vouch for a version's rows. graphedit/store/versions/digests.py is the other side
+// of them.
 #pragma once
 
 #include <atomic>

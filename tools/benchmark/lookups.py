@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import graphedit
-from graphedit.local_redis import RedisServer
+from graphedit.store.redis.local import RedisServer
 from tools.benchmark import exports
 from tools.benchmark.floor import Floor
 from tools.benchmark.rival import Rival

@@ -12,8 +12,8 @@ import numpy as np
 
 import graphedit
 import graphedit.editor
-import graphedit.pipeline
-import graphedit.prediction
+import graphedit.verbs.convert
+import graphedit.verbs.predict
 from tools.benchmark.serving import TABLES, load
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import graphedit
-from graphedit.local_redis import redis_server
+from graphedit.store.redis.local import redis_server
 from tools.benchmark import exports
 from tools.benchmark.serving import table_values
 from tools.benchmark.timing import Bench, print_table, probe

@@ -1,0 +1,43 @@
+"""The formats in which rows are stored. ops/lookup/formats.cc turns them back into float32."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+RAW = "raw"  # The table's own bytes.
+Floats = NDArray[np.float32]
+Encoded = tuple[NDArray[np.uint8], NDArray[np.bool_]]  # The rows, and the values that do not fit.
+
+
+@dataclass(frozen=True)
+class SmallerFormat:
+    """A way to store float32 rows in fewer bytes, rounding to nearest."""
+
+    bytes_per_value: int
+    bytes_per_row: int
+    encode: Callable[[Floats], Encoded]
+    tolerance: float  # For outputs: about ten times its own rounding, as errors add up in a model.
+
+
+def _to_halves(dtype: Any, values: Floats) -> Encoded:
+    halves = values.astype(dtype)
+    return halves.view(np.uint8), np.isfinite(values) & ~np.isfinite(halves)
+
+
+def _to_int8(values: Floats) -> Encoded:
+    scales = np.abs(values).max(axis=1, keepdims=True) / np.float32(127)
+    codes = np.clip(np.rint(np.where(scales > 0, values / scales, 0)), -127, 127)
+    unfit = ~np.isfinite(values) | (np.isfinite(scales) & ~np.isfinite(codes * scales))
+    return np.hstack([codes.astype(np.int8).view(np.uint8), scales.view(np.uint8)]), unfit
+
+
+SMALLER_FORMATS = {
+    "float16": SmallerFormat(2, 0, functools.partial(_to_halves, np.float16), 0.005),
+    "bfloat16": SmallerFormat(2, 0, functools.partial(_to_halves, ml_dtypes.bfloat16), 0.04),
+    "int8": SmallerFormat(1, 4, _to_int8, 0.04),
+}

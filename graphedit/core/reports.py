@@ -1,0 +1,156 @@
+"""What each verb returns. `--json` prints these fields; cli/render.py words them for people."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class TableReport:
+    """One table, and whether it moves."""
+
+    name: str
+    id: int | None  # None if it stays.
+    shape: list[int]
+    dtype: str
+    bytes: int
+    lookups: int
+    moves: bool
+    reason: str  # Why it stays.
+    stored_format: str | None = None
+    redis_bytes: int = 0  # An estimate.
+
+
+@dataclass
+class InspectReport:
+    """What a conversion would do."""
+
+    tables: list[TableReport]
+    round_trips: dict[str, int]  # By signature. A loop's body counts once.
+    looping_signatures: list[str]  # These pay some of their round trips in each iteration.
+    bytes_before: int
+    bytes_after: int
+    redis_bytes: int
+    redis_bytes_saved: int  # By `store_as`.
+    notices: list[str]
+    uncollapsed: list[str] = field(default_factory=list)  # Pooled lookups, with the reason.
+
+
+@dataclass
+class OutputReport:
+    """How one output compares."""
+
+    signature: str
+    name: str
+    verdict: str = "same"  # Or "differs", or "not repeatable" if the original differs from itself.
+    largest_difference: float | None = 0.0  # None where it is no finite number.
+    row: str | None = None  # Where that difference is.
+    differing_values: int = 0
+    values: int = 0
+    detail: str = ""
+
+
+@dataclass
+class GroupReport:
+    """The verdict for one group of a stratified sample."""
+
+    name: str
+    rows: int
+    passed: bool
+
+
+@dataclass
+class VerifyReport:
+    """How a converted model compares with its original."""
+
+    passed: bool
+    verdict: str
+    compared: bool = False  # Whether the original ran too.
+    rows: int = 0
+    source: str = ""  # Where the rows came from.
+    atol: float = 0
+    rtol: float = 0
+    outputs: list[OutputReport] = field(default_factory=list)
+    groups: list[GroupReport] = field(default_factory=list)
+    rows_reached: dict[str, int] = field(default_factory=dict)  # Distinct rows, by table.
+    skipped_signatures: dict[str, str] = field(default_factory=dict)  # With the reason.
+    errors: list[str] = field(default_factory=list)  # From the converted model.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ConvertReport:
+    """What a conversion did."""
+
+    version: str
+    path: str
+    redis_url: str
+    store: str | None
+    needs_password: bool
+    op_library: str
+    tables: list[TableReport]
+    bytes_before: int
+    bytes_after: int
+    keys_written: int
+    redis_bytes: int
+    redis_bytes_saved: int
+    base_version: str | None
+    uploaded: bool
+    verification: VerifyReport
+    notices: list[str]
+
+
+@dataclass
+class TableCheck:
+    """How one table's rows in Redis compare with the export's."""
+
+    name: str
+    rows: int
+    missing: int = 0
+    differing: int = 0
+    examples: list[str] = field(default_factory=list)  # Keys.
+
+
+@dataclass
+class UploadReport:
+    """What `upload` wrote, or found."""
+
+    version: str
+    redis_url: str
+    passed: bool
+    keys_written: int = 0
+    checked: list[TableCheck] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class VersionReport:
+    """One version in Redis."""
+
+    version: str
+    key_prefix: str
+    created: str  # ISO 8601, in UTC.
+    tables: int
+    rows: int  # Those under its own keys.
+    bytes: int  # Of those rows' values.
+    base_version: str | None
+    state: str
+
+
+@dataclass
+class DropReport:
+    """What went or would go, and what is spared."""
+
+    versions: list[VersionReport]
+    spared: dict[str, str]  # With the reason.
+    dropped: bool  # False for a dry run.
+    keys_deleted: int
+    other_prefixes: list[str] = field(default_factory=list)  # With versions, if none was found.
+
+
+@dataclass
+class PredictReport:
+    """What `predict` wrote."""
+
+    output: str
+    rows: int
+    columns: list[str]  # Those that the model added.
+    batch_size: int

@@ -1,0 +1,178 @@
+"""The plain data that graph/, savedmodel/ and store/ hand to each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphedit.core.errors import GraphEditError
+from graphedit.core.formats import RAW, SMALLER_FORMATS
+
+Shape = tuple[int, ...]
+Extent = tuple[tuple[int, int], ...]  # A (start, length) for each axis.
+Bytes = NDArray[np.uint8]
+Ids = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What a checkpoint's index says about one tensor."""
+
+    dtype: str
+    shape: Shape
+    size: int
+    checksums: tuple[int, ...]  # One for each stored slice.
+
+
+class CheckpointIndex(Protocol):
+    """What planning needs to know about a checkpoint."""
+
+    @property
+    def tensors(self) -> Mapping[str, TensorInfo]: ...
+
+    def object_keys(self) -> dict[int, str]:
+        """The key of each variable in the object graph, by the object's number."""
+
+    def count_keys(self, key: str, markers: tuple[int, ...]) -> int:
+        """How many of a hash table's keys are not `markers`."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a table's rows: a block of a checkpoint tensor, or a constant of the graph."""
+
+    extent: Extent
+    key: str = ""
+    checksum: str = ""
+    constant: Callable[[], NDArray[Any]] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Table:
+    """One logical table that moves."""
+
+    name: str
+    id: int
+    dtype: str
+    item_size: int
+    rows: int
+    row_shape: Shape
+    parts: tuple[Part, ...]
+    partition: str = "div"  # Under "mod", id i is row i // n of part i % n.
+    hash_keys: Part | None = None  # A hash table's keys, one for each row of its only part.
+    markers: tuple[int, ...] = ()  # Keys that mark a dense hash table's unused buckets.
+    stored_format: str = RAW
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.row_shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.item_size
+
+    @property
+    def stored_bytes(self) -> int:
+        if not (smaller := SMALLER_FORMATS.get(self.stored_format)):
+            return self.row_bytes
+        return self.width * smaller.bytes_per_value + smaller.bytes_per_row
+
+    def encode(self, chunk: Chunk) -> Chunk:
+        """In the stored format. Refuses a value that would become infinite, or that has no code."""
+        if not (smaller := SMALLER_FORMATS.get(self.stored_format)):
+            return chunk
+        with np.errstate(all="ignore"):
+            rows, unfit = smaller.encode(values := chunk.rows.view(np.float32))
+        if unfit.any():
+            row, column = np.argwhere(unfit)[0]
+            raise GraphEditError(
+                f"row {chunk.ids[row]} of table {self.name!r} holds {values[row, column]:g}, which "
+                f"{self.stored_format} cannot hold. Choose another --store_as, or none"
+            )
+        return chunk._replace(rows=rows)
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A table as a manifest lists it."""
+
+    name: str
+    id: int
+    shape: list[int]
+    dtype: str
+    stored_format: str
+    row_bytes: int
+    hashed: bool
+    own_rows: int  # Fewer than shape[0] in a delta.
+    unknown: dict[str, Any] = field(default_factory=dict)  # A later release's fields.
+
+    @classmethod
+    def of(cls, table: Table, own_rows: int) -> StoredTable:
+        looks = [table.rows, *table.row_shape], table.dtype, table.stored_format, table.stored_bytes
+        return cls(table.name, table.id, *looks, table.hash_keys is not None, own_rows)
+
+
+class Chunk(NamedTuple):
+    """Rows of one table. `places` are the ids or, in a hash table, their sorted positions."""
+
+    ids: Ids
+    places: Ids
+    rows: Bytes
+
+    def take(self, which: slice | Ids | Mask) -> Chunk:
+        return Chunk(self.ids[which], self.places[which], self.rows[which])
+
+
+class TableReader(Protocol):
+    """Gives the rows of tables, a chunk at a time."""
+
+    def chunks(self, table: Table) -> Iterator[Chunk]:
+        """Every row once. A bad checksum is raised only after the rows that it covers."""
+
+    def id_chunks(self, table: Table) -> Iterator[Chunk]:
+        """Every id once, without reading the rows."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where one version keeps one table."""
+
+    key_prefix: str
+    digest_key: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the op finds a table. In a delta, rows whose `changed` bit is 0 are in `base`."""
+
+    own: Location
+    base: Location | None = None
+    changed: Bytes | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a converted model records about Redis."""
+
+    version: str
+    stem: str  # The key prefix and the version, which label the counters.
+    url: str
+    store: str
+    timeout_ms: int
+    placements: Mapping[str, Placement]  # By table name.
+
+
+@dataclass
+class CheckpointEdit:
+    """How the converted model's checkpoint differs from the original's."""
+
+    dropped: set[str] = field(default_factory=set)
+    emptied: dict[str, tuple[str, Shape]] = field(default_factory=dict)  # Key: dtype and shape.
+    sorted_keys: dict[str, Table] = field(default_factory=dict)

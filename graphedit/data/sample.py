@@ -1,0 +1,128 @@
+"""From a user's options to the requests that verification runs."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.inputs import Request, Sample, SignatureSpec
+from graphedit.core.options import SampleOptions
+from graphedit.core.text import listed
+from graphedit.data.batch import Batch
+from graphedit.data.choose import first_rows, stratified
+from graphedit.data.feed import CannotFeedError, Feeder, wanted_columns
+from graphedit.data.read import expand, is_path, read_rows, sniff_records
+from graphedit.data.synthetic import synthetic_rows
+from graphedit.data.warmup import WARMUP_FILE, is_warmup, read_warmup
+
+_ROWS_PER_REQUEST = 64
+
+
+def choose_signature(specs: Mapping[str, SignatureSpec], name: str) -> SignatureSpec:
+    if name not in specs:
+        raise GraphEditError(
+            f"the model has no signature {name!r}. Pass --signature with one of {listed(specs)}"
+        )
+    return specs[name]
+
+
+def make_sample(
+    options: SampleOptions,
+    specs: Mapping[str, SignatureSpec],
+    model: str,
+    id_limit: int,
+    notify: Callable[[str], None],
+) -> Sample | None:
+    """None if the user gave no rows and the model has no warm-up requests."""
+    chosen = (
+        [choose_signature(specs, options.signature)] if options.signature else list(specs.values())
+    )
+    chosen.sort(key=lambda spec: spec.name != "serving_default")
+    skipped = {name: "--signature names another" for name in specs if specs[name] not in chosen}
+    data = options.test_data_path
+    if data is None and not options.synthetic:
+        data = files.join(model, WARMUP_FILE)
+        if not files.gfile.exists(data):
+            return None
+    if options.synthetic:
+        sample = Sample("synthetic rows", [], options.test_rows, skipped, {})
+
+        def rows_for(spec: SignatureSpec) -> dict[str, list[Batch]]:
+            return {"": [synthetic_rows(spec, options.test_rows, id_limit, options.seed)]}
+
+        return _fed(sample, chosen, rows_for, {}, notify)
+
+    source = os.fspath(data) if is_path(data) else "the given data"
+    if (
+        is_path(data)
+        and (sniffed := sniff_records(first := expand(data)[0]))[0]
+        and is_warmup(first, sniffed[1])
+    ):
+        if options.stratify_by:
+            raise GraphEditError(
+                f"{source} holds warm-up requests, which have no columns for --stratify_by"
+            )
+        requests = (r for path in expand(data) for r in read_warmup(path, sniffed[1], specs))
+        return _from_requests(
+            Sample(source, [], 0, skipped, {}), requests, chosen, options.test_rows
+        )
+
+    batches = read_rows(data, wanted_columns(specs.values(), options.input_map))
+    if options.stratify_by:
+        groups = stratified(
+            batches, options.test_rows, options.stratify_by, options.group_weighting, options.seed
+        )
+    else:
+        groups = {"": first_rows(batches, options.test_rows)}
+    sizes = {label: sum(map(len, group)) for label, group in groups.items()}
+    if not sum(sizes.values()):
+        raise GraphEditError(
+            f"{source} has no rows, so nothing can be verified. Pass a file that has some"
+        )
+    sample = Sample(source, [], sum(sizes.values()), skipped, sizes if options.stratify_by else {})
+    return _fed(sample, chosen, lambda _: groups, options.input_map, notify)
+
+
+def _fed(
+    sample: Sample,
+    specs: list[SignatureSpec],
+    rows_for: Callable[[SignatureSpec], dict[str, list[Batch]]],
+    input_map: Mapping[str, str],
+    notify: Callable[[str], None],
+) -> Sample:
+    refusals = []
+    for spec in specs:
+        feeder = Feeder(spec, input_map, notify)
+        try:
+            sample.requests += [
+                dataclasses.replace(request, group=label)
+                for label, batches in rows_for(spec).items()
+                for batch in batches
+                for _, request in feeder.requests(batch, lambda: _ROWS_PER_REQUEST)
+            ]
+        except CannotFeedError as error:
+            sample.skipped_signatures[spec.name] = str(error).partition(". ")[0]
+            refusals.append(error)
+    if not sample.requests:
+        raise refusals[0]
+    return sample
+
+
+def _from_requests(
+    sample: Sample, requests: Iterable[Request], specs: list[SignatureSpec], count: int
+) -> Sample:
+    names = [spec.name for spec in specs]
+    for request in requests:
+        if request.signature in names:
+            sample.requests.append(request)
+            sample.rows += len(request.places)
+        if sample.rows >= count:
+            break
+    if not sample.rows:
+        raise GraphEditError(
+            f"{sample.source} has no rows for {listed(names)}. Pass --test_data_path"
+        )
+    unused = set(names) - {request.signature for request in sample.requests}
+    sample.skipped_signatures.update(dict.fromkeys(sorted(unused), "no warm-up request calls it"))
+    return sample

@@ -1,0 +1,4 @@
+"""Tracing tables, planning what moves, and describing models. It changes nothing.
+
+It may import patterns/, ir/ and core/.
+"""

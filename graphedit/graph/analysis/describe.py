@@ -1,0 +1,101 @@
+"""Describes a model: its signatures for whoever must feed them, and its graph for people."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+
+from graphedit.core.inputs import FeatureSpec, InputSpec, SignatureSpec
+from graphedit.graph.ir.calls import call_site, called
+from graphedit.graph.ir.constants import Constants
+from graphedit.graph.ir.index import Body, Node, Ref
+from graphedit.graph.ir.model import Model, all_nodes
+from graphedit.graph.ir.signatures import served_names
+
+_PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
+_READS_RECORDS = re.compile("Example|Proto")  # Also sequences, and other libraries' parsers.
+_RESHAPES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "EnsureShape", "Pack")
+_LARGEST_PRINTED_BYTES = 4096
+
+
+def graph_text(meta: MetaGraphDef) -> str:
+    """The graph in text format. Large constants keep their shape and lose their values."""
+    brief = MetaGraphDef(graph_def=meta.graph_def)
+    for node in all_nodes(brief):
+        if (
+            node.op == "Const"
+            and len((tensor := node.attr["value"].tensor).tensor_content) > _LARGEST_PRINTED_BYTES
+        ):
+            tensor.ClearField("tensor_content")
+    return text_format.MessageToString(brief.graph_def)
+
+
+def describe_signatures(model: Model) -> dict[str, SignatureSpec]:
+    specs = {}
+    for name in served_names(model.meta):
+        infos = model.meta.signature_def[name].inputs
+        spec = SignatureSpec(name, tuple(_input(key, infos[key]) for key in sorted(infos)))
+        if only := spec.single_string:
+            found = (
+                f
+                for place in _parsers(model, Ref.parse(infos[only.name].name))
+                for f in _features(*place)
+            )
+            features = tuple({f.name: f for f in found}.values())
+            parses = any(_READS_RECORDS.search(node.op) for node in all_nodes(model.meta))
+            spec = SignatureSpec(name, spec.inputs, features, parses)
+        specs[name] = spec
+    return specs
+
+
+def _input(name: str, info: TensorInfo) -> InputSpec:
+    shape = tf.TensorShape(info.tensor_shape)
+    dtype = tf.as_dtype(info.dtype).name if info.name else "composite"
+    return InputSpec(name, dtype, None if shape.rank is None else tuple(shape))
+
+
+def _parsers(model: Model, start: Ref) -> Iterator[tuple[Body, Node]]:
+    stack, seen = [(model.graph, start)], set()
+    while stack:
+        body, ref = stack.pop()
+        if (body.name, ref) in seen:
+            continue
+        seen.add((body.name, ref))
+        for user in body.users(ref.node):
+            site = call_site(user, model.functions)
+            for position in (i for i, given in enumerate(user.inputs) if given == ref):
+                if site and position >= site.first_arg:
+                    callees = (model.functions[name] for _, name in called(user, model.functions))
+                    stack += [(c, Ref(c.args[position - site.first_arg])) for c in callees]
+                elif position == 0 and user.op in _RESHAPES:
+                    stack.append((body, Ref(user.name)))
+                elif position == 0 and user.op in _PARSERS:
+                    yield body, user
+
+
+def _features(body: Body, parser: Node) -> Iterator[FeatureSpec]:
+    constants = Constants(body)
+    sparse_types = [*parser.attr("sparse_types").list.type]
+    dense_types = [*parser.attr("Tdense").list.type]
+    defaults = parser.inputs[len(parser.inputs) - len(dense_types) :]
+    if parser.op == "ParseSingleExample":
+        keys = [*parser.attr("sparse_keys").list.s, *parser.attr("dense_keys").list.s]
+    else:
+        lists = [
+            constants.value(ref) for ref in parser.inputs[2 : len(parser.inputs) - len(defaults)]
+        ]
+        keys = [key for values in lists if values is not None for key in values.ravel()]
+    dtypes = [*sparse_types, *dense_types, *parser.attr("ragged_value_types").list.type]
+    for index, (key, dtype) in enumerate(
+        zip(keys, dtypes, strict=False) if len(keys) == len(dtypes) else ()
+    ):
+        size, required = None, False
+        if 0 <= (dense := index - len(sparse_types)) < len(dense_types):
+            dims = [dim.size for dim in parser.attr("dense_shapes").list.shape[dense].dim]
+            if -1 not in dims:
+                default = constants.value(defaults[dense])
+                size, required = math.prod(dims), default is not None and default.size == 0
+        yield FeatureSpec(key.decode(errors="replace"), tf.as_dtype(dtype).name, size, required)

@@ -1,0 +1,58 @@
+"""Gives tables the names that their users know: unique, and the same on every run."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from graphedit.core.text import printable
+from graphedit.graph.analysis.trace import Trace
+from graphedit.graph.ir.flow import Source
+from graphedit.graph.patterns.partition import Group
+
+_UNNAMED = re.compile(r"((Sharded)?[Vv]ariable(_\d+)?)?")
+_OBJECT_KEY = "/.ATTRIBUTES/"
+
+
+def key_path(source: Source) -> str:
+    """The source's checkpoint key without TensorFlow's suffix and escapes, or else its node."""
+    if not source.restored:
+        return source.name
+    path, object_based, _ = source.restored.key.partition(_OBJECT_KEY)
+    if not object_based:
+        return path.removesuffix("-values") if source.kind == "hash" else path
+    return re.sub(r"\.([.S])", lambda escape: "/" if escape[1] == "S" else ".", path)
+
+
+def source_names(trace: Trace) -> dict[Source, str]:
+    names = {source: key_path(source) for source in trace.sources.values()}
+    objects = trace.model.meta.object_graph_def.nodes
+    attributes = {child.node_id: child.local_name for saved in objects for child in saved.children}
+    for number, source in sorted(trace.objects.items()):
+        if not _UNNAMED.fullmatch(name := objects[number].variable.name):
+            names[source] = name.removesuffix("/ShardedVariable")
+        elif source.kind == "constant" and not attributes.get(number, "capture_").startswith(
+            "capture_"
+        ):
+            names[source] = attributes[number]
+    return names
+
+
+def group_names(groups: Sequence[Group], names: dict[Source, str]) -> list[str]:
+    """A name that several groups share is told apart by where each is stored."""
+    chosen = [_common([names[source] for source in group.sources]) for group in groups]
+    paths = [_common([key_path(source) for source in group.sources]) for group in groups]
+    shared = Counter(chosen)
+    unique, taken = [], Counter[str]()
+    for name, path in zip(chosen, paths, strict=True):
+        full = printable(f"{name}@{path}" if shared[name] > 1 and name != path else name)
+        taken[full] += 1
+        unique.append(full if taken[full] == 1 else f"{full}#{taken[full]}")
+    return unique
+
+
+def _common(names: list[str]) -> str:
+    if len(set(names)) == 1:
+        return names[0]
+    start = os.path.commonprefix(names)  # noqa: RUF071  These are no paths.
+    return re.sub(r"([/_]part)?[/_.-]*$", "", start, count=1) or names[0]

@@ -1,0 +1,175 @@
+"""Decides which tables move. The plan is what `inspect` prints and `rewrite` carries out."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from graphedit.core.errors import GraphEditError
+from graphedit.core.formats import RAW
+from graphedit.core.options import ModelOptions
+from graphedit.core.tables import CheckpointIndex, Extent, Part, Shape, Table, TensorInfo
+from graphedit.core.text import listed
+from graphedit.graph.analysis.candidates import Candidate, find_candidates
+from graphedit.graph.analysis.leftovers import leftover_keys, leftover_sources
+from graphedit.graph.analysis.naming import source_names
+from graphedit.graph.analysis.selection import select
+from graphedit.graph.analysis.trace import Trace, constant_checksum
+from graphedit.graph.ir import signatures
+from graphedit.graph.ir.flow import Frame, Kind, Restored, Source
+from graphedit.graph.patterns.partition import Group, Site
+
+
+@dataclass
+class Plan:
+    """What moves, where it is looked up, and what else leaves with it."""
+
+    trace: Trace
+    candidates: list[Candidate]
+    moved: dict[Group, Table]
+    sites: dict[Frame, list[Site]]
+    emptied: dict[Source, Table | None]  # Moved sources, and (with None) their slots and copies.
+    unused_keys: set[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        return list(self.moved.values())
+
+    def digest(self, base_digest: str = "") -> str:
+        """Stands for the rows. Stored models carry it, so what goes into it must never change."""
+        described = [
+            [t.name, t.id, t.dtype, t.rows, t.row_shape, t.partition, t.stored_format, t.markers]
+            + [[part.extent, part.checksum] for part in (*t.parts, t.hash_keys) if part]
+            for t in self.tables
+        ]
+        return hashlib.sha256(json.dumps([base_digest, described]).encode()).hexdigest()[:32]
+
+
+def make_plan(trace: Trace, checkpoint: CheckpointIndex | None, options: ModelOptions) -> Plan:
+    """Without a checkpoint, shapes come from the graph, and the tables cannot be uploaded."""
+    if not signatures.served_names(trace.model.meta):
+        raise GraphEditError(
+            "the model has no signature, so nothing says how its tables are used. Export it with "
+            "one"
+        )
+    tensors, store_as = checkpoint.tensors if checkpoint else {}, options.store_as
+    _require_servable(trace)
+    if checkpoint:
+        _read_shapes(trace, checkpoint)
+    names = source_names(trace)
+    candidates, sites = find_candidates(trace, names)
+    _keep_inconsistent(trace, candidates, tensors)
+    select(candidates, options)
+
+    moving = [candidate for candidate in candidates if not candidate.reason]
+    moved = {c.group: _table(c, number, tensors, store_as) for number, c in enumerate(moving)}
+    emptied: dict[Source, Table | None] = {s: t for g, t in moved.items() for s in g.sources}
+    unused_keys = leftover_keys(trace, emptied, tensors)
+    emptied.update(dict.fromkeys(leftover_sources(trace, emptied, names, tensors)))
+    return Plan(trace, candidates, moved, sites, emptied, unused_keys)
+
+
+def _require_servable(trace: Trace) -> None:
+    unset = [
+        source.name
+        for source in trace.sources.values()
+        if source.kind == "variable"
+        and not any(use.kind is Kind.ASSIGN and (use.serving or use.saving) for use in source.uses)
+        and any(use.serving and use.kind is not Kind.HARMLESS for use in source.uses)
+    ]
+    if unset:
+        raise GraphEditError(
+            "the model could not be served in the first place: its signatures read variables that "
+            f"loading never sets ({listed(unset, 3)}). Export it again: for Keras 3, with "
+            "model.export() instead of tf.saved_model.save"
+        )
+
+
+def _extent(restored: Restored, shape: Shape) -> Extent:
+    """A slice spec reads "1003 8 0,251:-": the whole shape, then start and length on each axis."""
+    ranges = restored.spec.split()[-1].split(":") if restored.spec else ["-"] * len(shape)
+    pairs = ((0, size) if r == "-" else r.split(",") for r, size in zip(ranges, shape, strict=True))
+    return tuple((int(start), int(length)) for start, length in pairs)
+
+
+def _markers(source: Source) -> tuple[int, ...]:
+    """A dense hash table's empty and deleted keys."""
+    nodes = [source.body.nodes[ref.node] for ref in source.node.inputs]
+    tensors = [node.attr("value").tensor for node in nodes if node.op == "Const"]
+    return tuple(int(tf.make_ndarray(t).flat[0]) for t in tensors if t.dtype == tf.int64)
+
+
+def _read_shapes(trace: Trace, checkpoint: CheckpointIndex) -> None:
+    for source in trace.sources.values():
+        if source.kind == "constant":
+            continue
+        if not source.restored:
+            source.shape = None
+            continue
+        info = checkpoint.tensors.get(source.restored.key)
+        if info is None or info.dtype != source.dtype.name:
+            raise GraphEditError(
+                f"the checkpoint has no {source.dtype.name} tensor {source.restored.key!r}, which "
+                "the graph restores. The two are from different exports: export the model again"
+            )
+        source.shape = tuple(length for _, length in _extent(source.restored, info.shape))
+        if source.restored_keys and (markers := _markers(source)):
+            count = checkpoint.count_keys(source.restored_keys.key, markers)
+            scalar_values = not source.node.attr("value_shape").shape.dim
+            source.shape = (count,) if scalar_values else (count, *source.shape[1:])
+
+
+def _keep_inconsistent(
+    trace: Trace, candidates: list[Candidate], tensors: Mapping[str, TensorInfo]
+) -> None:
+    reasons: dict[Source, str] = {}
+    readers = Counter(source.restored for source in trace.sources.values())
+    for source in trace.sources.values():
+        if source.restored and readers[source.restored] > 1:
+            reasons[source] = "another variable is restored from the same checkpoint entry"
+    for number, source in trace.objects.items():
+        key = trace.object_keys.get(number)
+        if key and source.restored and tensors.get(key) != tensors.get(source.restored.key):
+            reasons[source] = f"tf.saved_model.load would read other values for it, from {key!r}"
+    for candidate in candidates:
+        found = (reasons[source] for source in candidate.group.sources if source in reasons)
+        candidate.reason = candidate.reason or next(found, "")
+
+
+def _part(restored: Restored | None, shape: Shape, tensors: Mapping[str, TensorInfo]) -> Part:
+    if not restored or restored.key not in tensors:
+        return Part(tuple((0, size) for size in shape))
+    info = tensors[restored.key]
+    return Part(_extent(restored, info.shape), restored.key, " ".join(map(str, info.checksums)))
+
+
+def _table(
+    candidate: Candidate, number: int, tensors: Mapping[str, TensorInfo], store_as: str | None
+) -> Table:
+    parts = []
+    for source in candidate.group.sources:
+        part = _part(source.restored, source.shape or (), tensors)
+        if source.kind == "constant":
+            read = functools.partial(tf.make_ndarray, source.node.attr("value").tensor)
+            part = Part(part.extent, checksum=constant_checksum(source.node), constant=read)
+        parts.append(part)
+    first, (rows, *row_shape) = candidate.group.sources[0], candidate.shape
+    table = Table(
+        name=candidate.name,
+        id=number,
+        dtype=candidate.dtype.name,
+        item_size=candidate.dtype.size,
+        rows=rows,
+        row_shape=tuple(row_shape),
+        parts=tuple(parts),
+        partition=candidate.group.partition,
+        hash_keys=_part(first.restored_keys, (), tensors) if first.kind == "hash" else None,
+        markers=_markers(first) if first.kind == "hash" else (),
+    )
+    smaller = dataclasses.replace(table, stored_format=store_as or RAW)
+    return smaller if table.dtype == "float32" and smaller.stored_bytes < table.row_bytes else table

@@ -1,0 +1,64 @@
+"""Decides what a node does with a source. An op that is not recognised here keeps it in place."""
+
+from graphedit.graph.ir.constants import SHAPE_READS, Constants, static_shape
+from graphedit.graph.ir.flow import Carrier, Frame, Kind, Use
+from graphedit.graph.ir.index import Node
+from graphedit.graph.ir.op_kinds import FIND, GATHERS, ND_GATHERS, SLICE
+
+_HARMLESS = frozenset({"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"})
+_ASSIGNS = frozenset({"Assign", "AssignVariableOp", "LookupTableImportV2"})
+_WRITES = ("Assign", "Scatter", "Apply", "LookupTableInsert", "LookupTableRemove", "Destroy")
+_CHOICES = frozenset({"Merge", "RefMerge", "Select", "SelectV2"})
+
+
+def classify(
+    frame: Frame, node: Node, position: int, carrier: Carrier, constants: Constants
+) -> Use:
+    def use(kind: Kind, why: str = "", gathers: bool = False) -> Use:
+        return Use(frame, node, carrier, kind, why, gathers)
+
+    op, first = node.op, position == 0
+    if first and (op in GATHERS or op == FIND):
+        why = _why_not_rows(frame, node, carrier, constants)
+        return use(Kind.OTHER if why else Kind.ROWS, why, gathers=True)
+    if first and op == SLICE and _is_one_row(node, constants):
+        return use(Kind.ROWS)  # No gather: this alone does not make a variable a table.
+    if op in SHAPE_READS or op == "LookupTableSizeV2":
+        return use(Kind.SHAPE)
+    if op in _HARMLESS:
+        return use(Kind.HARMLESS)
+    if first and op in _ASSIGNS:
+        return use(Kind.ASSIGN, "writes to it while serving")
+    if op in ("SaveV2", "LookupTableExportV2"):
+        return use(Kind.SAVE, "reads it whole")
+    if first and any(word in op for word in _WRITES) and not op.startswith("Tensor"):
+        return use(Kind.OTHER, "writes to it while serving")
+    if op in _CHOICES:
+        return use(Kind.OTHER, "chooses between it and another tensor")
+    return use(Kind.OTHER, "takes its handle" if carrier.handle else "reads it whole")
+
+
+def _is_one_row(node: Node, constants: Constants) -> bool:
+    """table[i] or table[i, :]"""
+    strides = constants.value(node.inputs[3])
+    if strides is None or (strides != 1).any():
+        return False
+    others = 2**strides.size - 2
+    masks = {"shrink_axis": 1, "begin": others, "end": others, "ellipsis": 0, "new_axis": 0}
+    return all(node.attr(f"{kind}_mask").i == bits for kind, bits in masks.items())
+
+
+def _why_not_rows(frame: Frame, node: Node, carrier: Carrier, constants: Constants) -> str:
+    if node.attr("batch_dims").i:
+        return "gathers with batch_dims"
+    if node.op == "GatherV2":
+        axis, shape = constants.value(node.inputs[2]), carrier.source.shape
+        if axis is None:
+            return "gathers on an axis that is only known while serving"
+        if axis.item() not in (0, -len(shape or ())):
+            return f"gathers on axis {axis.item()}"
+    if node.op in ND_GATHERS:
+        indices = static_shape(frame.body, node.inputs[1])
+        if not indices.rank or indices[-1] != 1:
+            return "indexes more than the row, or to a depth that is only known while serving"
+    return ""

@@ -1,0 +1,81 @@
+"""The places where a meta graph is entered from outside."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+
+from graphedit.graph.ir.index import Body, Ref
+
+INIT_SIGNATURE = "__saved_model_init_op"
+_TRAIN_SIGNATURE = "__saved_model_train_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one signature, or the initialiser, feeds and fetches."""
+
+    feeds: frozenset[Ref]
+    fetches: tuple[Ref, ...]
+
+    def reach(self, graph: Body) -> set[str]:
+        return graph.ancestors([r.node for r in self.fetches if r not in self.feeds], self.feeds)
+
+
+def _tensors(infos: Iterable[TensorInfo]) -> Iterator[Ref]:
+    for info in infos:
+        if info.HasField("coo_sparse"):
+            parts = info.coo_sparse
+            names = (
+                parts.indices_tensor_name,
+                parts.values_tensor_name,
+                parts.dense_shape_tensor_name,
+            )
+            yield from map(Ref.parse, names)
+        elif info.HasField("composite_tensor"):
+            yield from _tensors(info.composite_tensor.components)
+        elif info.name:
+            yield Ref.parse(info.name)
+
+
+def served_names(meta: MetaGraphDef) -> list[str]:
+    return sorted(set(meta.signature_def) - {INIT_SIGNATURE, _TRAIN_SIGNATURE})
+
+
+def default_name(meta: MetaGraphDef) -> str | None:
+    names = served_names(meta)
+    return "serving_default" if "serving_default" in names else next(iter(names), None)
+
+
+def collected(meta: MetaGraphDef, collection: str) -> list[str]:
+    if collection not in meta.collection_def:
+        return []
+    return [Ref.parse(name).node for name in meta.collection_def[collection].node_list.value]
+
+
+def init_node(meta: MetaGraphDef) -> str | None:
+    """The node that loaders run after restoring, found in the order that they look for it."""
+    if INIT_SIGNATURE in meta.signature_def:
+        return next(_tensors(meta.signature_def[INIT_SIGNATURE].outputs.values())).node
+    return next((name for key in _INIT_COLLECTIONS for name in collected(meta, key)), None)
+
+
+def entries(meta: MetaGraphDef) -> dict[str, Entry]:
+    found = {
+        name: Entry(
+            frozenset(_tensors(meta.signature_def[name].inputs.values())),
+            tuple(sorted(_tensors(meta.signature_def[name].outputs.values()))),
+        )
+        for name in served_names(meta)
+    }
+    # Without an init node, tf.saved_model.load runs the table initialisers itself.
+    starts = [init] if (init := init_node(meta)) else collected(meta, "table_initializer")
+    found[INIT_SIGNATURE] = Entry(frozenset(), tuple(map(Ref, starts)))
+    return found
+
+
+def saver_nodes(meta: MetaGraphDef) -> list[str]:
+    saver = meta.saver_def
+    names = saver.restore_op_name, saver.save_tensor_name, saver.filename_tensor_name
+    return [Ref.parse(name).node for name in names if name]

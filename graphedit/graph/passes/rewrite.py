@@ -1,0 +1,132 @@
+"""Carries out a plan on a copy of the model: the rewrites, in order."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.core.tables import CheckpointEdit, Target
+from graphedit.graph.analysis.plan import Plan
+from graphedit.graph.ir.index import Body
+from graphedit.graph.ir.kv_node import drafts
+from graphedit.graph.ir.model import Model, require_whole
+from graphedit.graph.passes import tidy, xla
+from graphedit.graph.passes.collapse import collapse
+from graphedit.graph.passes.empty import Emptier
+from graphedit.graph.passes.inline import inlinable_callee, inline_calls
+from graphedit.graph.passes.load_check import add_load_check
+from graphedit.graph.passes.merge import merge_drafts
+from graphedit.graph.passes.reorder import defer_waits
+from graphedit.graph.passes.specialise import specialise
+
+
+@dataclass
+class Rewritten:
+    """The converted graph, and the change that its checkpoint needs."""
+
+    meta: MetaGraphDef
+    model: Model
+    checkpoint: CheckpointEdit
+    notices: list[str]
+    uncollapsed: list[str]  # Pooled lookups, with the reason.
+
+
+def rewrite(plan: Plan, target: Target) -> Rewritten:
+    emptier = Emptier(plan)
+    model = specialise(emptier)
+    holders, notices, uncollapsed = _simplify(model, exact=_prints_floats(plan))
+    for body in model.bodies():
+        if drafts(body):
+            reaches = [] if body.function else [e.reach(body) for e in model.entries.values()]
+            merge_drafts(body, target, reaches)
+
+    original = plan.trace.model
+    meta = MetaGraphDef()
+    meta.CopyFrom(original.meta)
+    meta.meta_info_def.meta_graph_version = target.version
+    emptier.empty_objects(meta)
+    xla.uncompile_objects(meta, holders)
+    add_load_check(model, meta, target)
+    removed = original.graph.nodes.keys() - model.graph.nodes.keys()
+    tidy.tidy_collections(meta, removed, emptier.initial_values)
+    for body in model.bodies():
+        tidy.tidy_colocations(body)
+        require_whole(body, "graphedit made a faulty graph, and wrote nothing. Please report this")
+    write_bodies(model, meta)
+    return Rewritten(meta, model, emptier.edit, notices, uncollapsed)
+
+
+def write_bodies(model: Model, meta: MetaGraphDef) -> None:
+    meta.graph_def.ClearField("node")
+    meta.graph_def.library.ClearField("function")
+    model.graph.write_graph(meta.graph_def)
+    for body in model.functions.values():
+        body.write_function(meta.graph_def.library.function.add())
+
+
+def _simplify(model: Model, exact: bool) -> tuple[set[str], list[str], list[str]]:
+    """Inlines, collapses and lifts, callees first. Returns the functions that reach a lookup,
+    notices, and why pooled lookups were not collapsed."""
+    refusals: list[str] = []
+    holders: set[str] = set()
+    inlined: set[str] = set()
+    uncompiled: dict[str, bool] = {}  # Whether the rest of each is still compiled.
+    for body in model.bottom_up():
+        if not drafts(body) and not holders.intersection(model.callees(body)):
+            continue
+        for name in xla.uncompile_calls(model, body, holders):
+            uncompiled.setdefault(name, False)
+        if xla.is_compiled(body) or _has_lookups_to_join(model, body, holders):
+            inlined |= inline_calls(model, body, holders)
+        if drafts(body):
+            refusals += collapse(body, _live(model, body), exact)
+            defer_waits(model, body)
+        if xla.is_compiled(body):
+            uncompiled[body.name] = xla.lift_lookups(model, body, holders)
+        if body.function:
+            body.header.signature.is_stateful = True
+            holders.add(body.name)
+    model.drop_uncalled(inlined)
+    notices = [
+        f"function {name!r} is no longer compiled by XLA: its lookups could not be lifted out of it"
+        for name, lifted in uncompiled.items()
+        if not lifted
+    ]
+    return holders, notices, sorted(set(refusals))
+
+
+def _has_lookups_to_join(model: Model, body: Body, holders: Container[str]) -> bool:
+    if not body.function and model.meta.object_graph_def.nodes:
+        return False  # There, each call is a signature of its own.
+    joinable = (n for n in body.nodes.values() if n.lookup or inlinable_callee(model, n, holders))
+    return sum(1 for _ in joinable) > 1
+
+
+def _live(model: Model, body: Body) -> Container[str]:
+    """Nodes that run. Whatever a pass adds later runs too, so it is the others that are listed."""
+    if body.function:
+        running = body.running()
+    else:
+        running = set().union(*(entry.reach(body) for entry in model.entries.values()))
+    return _Except(body.nodes.keys() - running)
+
+
+@dataclass(frozen=True)
+class _Except:
+    """Every name but some."""
+
+    excluded: set[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.excluded
+
+
+def _prints_floats(plan: Plan) -> bool:
+    """Text shows the last bit of a float, and cannot be compared within a tolerance."""
+    for frame in plan.trace.frames.values():
+        for node in frame.body.find("AsString", "StringFormat"):
+            dtypes = [node.attr("T").type, *node.attr("T").list.type]
+            if node.name in frame.serving and any(t and tf.as_dtype(t).is_floating for t in dtypes):
+                return True
+    return False

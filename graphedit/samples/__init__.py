@@ -1,1 +1,0 @@
-"""Users' rows: reading them, choosing among them, feeding a signature, and writing results."""

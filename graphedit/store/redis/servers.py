@@ -1,0 +1,147 @@
+"""The servers behind one address: which holds a key, and trying again when that changes."""
+
+import contextlib
+import itertools
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
+
+from graphedit.core.errors import GraphEditError
+from graphedit.core.names import REGISTRY_KEY
+from graphedit.store.redis.address import Address, Endpoint
+from graphedit.store.redis.connection import (
+    Command,
+    ErrorReply,
+    RedisConnection,
+    UnreachableError,
+    open_connection,
+    refusal,
+)
+
+T = TypeVar("T")
+# Long enough for a failover with Redis's default settings.
+PATIENCE_SECONDS = 40.0
+
+
+class Servers:
+    """Safe to use from several threads: each borrows its own connections."""
+
+    def __init__(self, address: Address, timeout_ms: int) -> None:
+        self.address, self._timeout_ms = address, timeout_ms
+        self._idle: defaultdict[Endpoint, list[RedisConnection]] = defaultdict(list)
+        self._known = dict.fromkeys(address.endpoints[:1])
+        # The primaries, and which of them holds each slot. Replaced whole, never edited.
+        self.layout = list(self._known), np.zeros(REDIS_CLUSTER_HASH_SLOTS, np.int64)
+        self.clustered = False
+        self.disturbed = False  # A server went away, and may have lost writes that it confirmed.
+        self._given_up = False
+        self._lacking: set[object] = set()
+        with self.connection(address.endpoints[0]) as connection:
+            reply = connection.call(("GET", REGISTRY_KEY))[0]
+            if str(reply).startswith(("NOAUTH", "DENIED")):
+                raise refusal(connection.name, reply, address)
+        if not address.service:
+            self.clustered = self._read_slots(address.endpoints[0])
+        watching = self.ask(address.endpoints[0], ("WATCH", REGISTRY_KEY), ("UNWATCH",))
+        self.has_transactions = not re.match("(ERR )?(unknown|unsupported) command", str(watching))
+        # Whether each command must keep to one slot.
+        self.sharded = self.clustered or not self.has_transactions
+
+    def ask(self, endpoint: Endpoint, *commands: Command) -> Any:
+        """The first reply to commands that a proxy may lack. Some say so by hanging up."""
+        for _ in range(0 if commands[0][0] in self._lacking else 2):
+            with contextlib.suppress(UnreachableError), self.connection(endpoint) as connection:
+                return connection.call(*commands)[0]
+            self.close()
+            with self.connection(endpoint) as connection:
+                connection.call(("GET", REGISTRY_KEY))  # Raises if it is the server that is away.
+        if not self.clustered:  # A cluster's node that hangs up is no proxy.
+            self._lacking.add(commands[0][0])
+        return ErrorReply("unsupported command")
+
+    def close(self) -> None:
+        for connections in list(self._idle.values()):
+            with contextlib.suppress(IndexError):
+                while True:
+                    connections.pop().close()
+
+    @contextlib.contextmanager
+    def connection(self, endpoint: Endpoint) -> Iterator[RedisConnection]:
+        """Any error closes the connection: a late reply must not answer a later command."""
+        try:
+            connection = self._idle[endpoint].pop()
+        except IndexError:
+            connection = open_connection(self.address, endpoint, self._timeout_ms)
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self._idle[endpoint].append(connection)
+
+    def stop_waiting(self) -> None:
+        """From now on, a server that is away gets one more try and no more."""
+        self._given_up = True
+
+    def owner(self, slot: int) -> Endpoint:
+        primaries, owners = self.layout
+        return primaries[int(owners[slot])]
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Repeats `attempt`, which must be safe to repeat, while a server is away."""
+        deadline = None
+        for failures in itertools.count():
+            try:
+                return attempt()
+            except UnreachableError:
+                self.disturbed = True
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                # Once is enough: cleaning up after the failure should not wait all over again.
+                if (self._given_up and failures) or time.monotonic() > deadline:
+                    self.stop_waiting()
+                    raise
+                time.sleep(min(0.5, 0.02 * failures))
+                self.close()
+                self.refresh()
+        raise AssertionError("the loop ends by returning or raising")
+
+    def redirect(self, reply: Any, sender: Endpoint) -> Endpoint | None:
+        """Where an ASK reply points. For MOVED, gives None once the slot map is current."""
+        if str(reply).startswith("MOVED "):
+            self.refresh(sender)
+            return None
+        host, _, port = str(reply).split()[-1].rpartition(":")
+        return host.strip("[]") or sender[0], int(port)
+
+    def is_redirect(self, reply: Any) -> bool:
+        return (
+            self.clustered
+            and isinstance(reply, ErrorReply)
+            and str(reply).startswith(("MOVED ", "ASK "))
+        )
+
+    def refresh(self, first: Endpoint | None = None) -> None:
+        for endpoint in (
+            dict.fromkeys([*filter(None, [first]), *self._known]) if self.clustered else ()
+        ):
+            with contextlib.suppress(GraphEditError):
+                if self._read_slots(endpoint):
+                    return
+
+    def _read_slots(self, asked: Endpoint) -> bool:
+        ranges = self.ask(asked, ("CLUSTER", "SLOTS"))
+        if not isinstance(ranges, list) or not ranges:
+            return False
+        primaries: dict[Endpoint, int] = {}
+        owners = np.zeros(REDIS_CLUSTER_HASH_SLOTS, np.int64)
+        for first, last, *nodes in ranges:
+            endpoints = [((node[0] or b"").decode() or asked[0], node[1]) for node in nodes]
+            owners[first : last + 1] = primaries.setdefault(endpoints[0], len(primaries))
+            self._known = {**self._known, **dict.fromkeys(endpoints)}
+        self.layout = list(primaries), owners
+        return True

@@ -1,0 +1,52 @@
+"""A delta's base: finding it, and the tables that the two versions can share."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from graphedit.core.errors import GraphEditError
+from graphedit.core.names import VersionKeys
+from graphedit.core.tables import Bytes
+from graphedit.store.redis.client import Client
+from graphedit.store.rows.delta import BaseTables
+from graphedit.store.rows.stored import VersionRows
+from graphedit.store.versions import digests
+from graphedit.store.versions.manifest import PUBLISHED, Manifest, read_version
+
+
+def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -> Manifest:
+    """The published version `keys`, with this digest if one is given."""
+    base = read_version(client, keys)
+    if base is None or (digest and base.digest != digest):
+        why = "is not in" if base is None else "holds other content in"
+        raise GraphEditError(
+            f"the base version {keys.stem} {why} {client.name}. Upload it first; `graphedit "
+            "versions` lists what is there"
+        )
+    if base.state != PUBLISHED or digests.unservable(client, keys, base.digest):
+        state = "incomplete" if base.state == PUBLISHED else base.state
+        raise GraphEditError(
+            f"the base version {keys.stem} in {client.name} is {state}. Choose a published one"
+        )
+    return base
+
+
+def root_base(client: Client, keys: VersionKeys) -> Manifest:
+    """The version itself or, for a delta, its base: chains never form."""
+    base = require_base(client, keys)
+    if not base.base_version:
+        return base
+    return require_base(client, VersionKeys(base.key_prefix, base.base_version), base.base_digest)
+
+
+def base_tables(rows: VersionRows, base: Manifest) -> BaseTables:
+    """The base's tables of the same names whose rows are laid out alike. Table ids can shift."""
+    known = {(t.name, t.dtype, t.stored_format, tuple(t.shape[1:])): t for t in base.tables}
+    alike = (known.get((t.name, t.dtype, t.stored_format, t.row_shape)) for t in rows.tables)
+    return {t.name: (base.layout.locate(base.keys, base.digest, t), t) for t in alike if t}
+
+
+def on_base(rows: VersionRows, base: Manifest | None, changes: Mapping[str, Bytes]) -> VersionRows:
+    """The same rows, of which only the changed ones are the version's own."""
+    tables = base_tables(rows, base) if base else {}
+    shared = {name: (at, changes[name]) for name, (at, _) in tables.items() if name in changes}
+    return dataclasses.replace(rows, shared=shared)

@@ -1,0 +1,111 @@
+"""`convert`: read, plan, rewrite, upload, write, verify, publish."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphedit.core import files
+from graphedit.core.errors import UsageError
+from graphedit.core.options import ModelOptions, Names, RedisOptions, SampleOptions, VersionOptions
+from graphedit.core.reports import ConvertReport
+from graphedit.runtime.library import op_library_path
+from graphedit.workflow.conversion import choose_destination, edit_model, upload_model
+from graphedit.workflow.export import open_export, plan_export, redis_bytes, table_reports
+from graphedit.workflow.publish import open_output, publish_model, sample_for
+
+
+def convert(
+    saved_model_dir: files.Path,
+    output_dir: files.Path,
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    time_out: int = 1500,
+    test_data_path: Any = None,
+    verbose: bool = False,
+    *,
+    model_version: str | int | None = None,
+    key_prefix: str = "",
+    store: str | None = None,
+    tags: Names = "serve",
+    tables: Names = (),
+    keep: Names = (),
+    min_table_mb: float = 0,
+    store_as: str | None = None,
+    op_library: Names = (),
+    base_version: str | int | None = None,
+    skip_upload: bool = False,
+    max_upload_mb_per_s: float | None = None,
+    replica_wait_s: float = 60,
+    test_rows: int = 256,
+    stratify_by: Names = (),
+    group_weighting: str = "uniform",
+    seed: int = 0,
+    synthetic: bool = False,
+    input_map: Mapping[str, str] | None = None,
+    signature: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    smoke_only: bool = False,
+) -> ConvertReport:
+    """Moves a SavedModel's tables to Redis and writes the small model to `output_dir`/<version>.
+
+    Raises VerificationError, and publishes nothing, if an output differs.
+
+    Args:
+        redis_url: Defaults to 127.0.0.1:6379, or to the variable of `store`.
+        time_out: Milliseconds for one whole lookup when serving.
+        test_data_path: Rows to compare outputs on: a file, a DataFrame, an Arrow table or a dict.
+        verbose: Also writes both graphs as text.
+        model_version: Defaults to the model's own version, or else its folder's name.
+        key_prefix: Goes before every key, to keep models apart.
+        store: A name that the model records in place of an address.
+        tags, op_library: The meta graph to convert, and libraries with its custom ops.
+        tables, keep, min_table_mb: Globs of the tables to move or to leave, and a least size.
+        store_as: "float16", "bfloat16" or "int8", for smaller rows that change the outputs.
+        base_version: Uploads only the rows that differ from this version's.
+        skip_upload: Writes the model, unverified, without reaching Redis.
+        max_upload_mb_per_s: Spares a Redis that is serving.
+        replica_wait_s: How long to wait for replicas to have the rows. 0 goes without.
+
+    The arguments from `test_rows` on are those of `verify`.
+    """
+    given = locals()
+    sampling, redis = SampleOptions.of(given), RedisOptions.of(given)
+    if skip_upload and base_version is not None:
+        raise UsageError(
+            "--skip_upload cannot be combined with --base_version, which compares rows in Redis"
+        )
+    if skip_upload and (synthetic or test_data_path is not None):
+        raise UsageError(
+            "--skip_upload leaves no rows to verify with. Run `graphedit verify` after `graphedit "
+            "upload`"
+        )
+    op_library_path()
+    files.checked(output_dir)
+    export = open_export(saved_model_dir, ModelOptions.of(given))
+    destination = choose_destination(export, VersionOptions.of(given), redis)
+    # Whatever can be refused is refused before the upload.
+    edited = edit_model(export, plan_export(export), destination)
+    sample = None if skip_upload else sample_for(edited, sampling)
+    output = open_output(edited, output_dir)
+    uploaded = None if skip_upload else upload_model(edited, output)
+    published = publish_model(uploaded or edited, output, sampling, sample, write_texts=verbose)
+    rows = uploaded.edited.rows if uploaded else edited.rows
+    address, (taken, saved) = uploaded and uploaded.claim.client.address, redis_bytes(rows)
+    return ConvertReport(
+        version=rows.keys.version,
+        path=published.path,
+        redis_url=address.url if address else destination.url,
+        store=store,
+        needs_password=bool(address and address.password()),
+        op_library=op_library_path(),
+        tables=table_reports(edited.plan, rows),
+        bytes_before=export.folder.size() if export.folder else 0,
+        bytes_after=published.size,
+        keys_written=uploaded.keys_written if uploaded else 0,
+        redis_bytes=taken,
+        redis_bytes_saved=saved,
+        base_version=uploaded.edited.base_version if uploaded and rows.shared else None,
+        uploaded=uploaded is not None,
+        verification=published.verification,
+        notices=list(export.notices),
+    )

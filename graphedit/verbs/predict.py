@@ -1,0 +1,142 @@
+"""`predict` and `Predictor`: any number of rows through a model, in order and in bounded memory."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError, UsageError
+from graphedit.core.options import ModelOptions, Names, PredictOptions
+from graphedit.core.progress import progress
+from graphedit.core.reports import PredictReport
+from graphedit.data.read import expand, is_path
+from graphedit.data.write import Columns, arrow_tables, writer_for
+from graphedit.workflow.scoring import LoadedModel, load_for_scoring
+
+_MODELS_KEPT = 4  # In each process.
+_models: dict[object, LoadedModel] = {}
+_lock = threading.Lock()
+
+
+class Predictor:
+    """A picklable function from a DataFrame to that DataFrame with the model's results.
+
+    Each process loads the model once, however many copies it unpickles, which is what Dask's
+    `map_partitions` and Ray Data's `map_batches` need. An Arrow table or a dict of arrays comes
+    back as the same kind.
+    """
+
+    def __init__(
+        self,
+        saved_model_dir: files.Path,
+        *,
+        signature: str | None = None,
+        embed_only: bool = False,
+        batch_size: int | str = "auto",
+        input_map: Mapping[str, str] | None = None,
+        tags: Names = "serve",
+        op_library: Names = (),
+    ) -> None:
+        self._options = ModelOptions.of(locals()), PredictOptions.of(locals())
+        path = files.checked(saved_model_dir)
+        self._path = os.path.abspath(path) if files.is_local(path) else path
+        # Copies share it. A new Predictor loads anew, since the folder may have been replaced.
+        self._identity = os.urandom(16)
+
+    def _load(self) -> LoadedModel:
+        return load_for_scoring(self._path, *self._options)
+
+    def __call__(self, data: Any) -> Any:
+        with _lock:
+            known = _models.pop(self._identity, None)  # Put back last, as the most recent.
+            model = _models[self._identity] = known or self._load()
+            if len(_models) > _MODELS_KEPT:
+                del _models[next(iter(_models))]
+        return _in_memory(model, data)
+
+
+def predict(
+    saved_model_dir: files.Path,
+    input: Any,
+    output: files.Path | None = None,
+    *,
+    signature: str | None = None,
+    embed_only: bool = False,
+    batch_size: int | str = "auto",
+    input_map: Mapping[str, str] | None = None,
+    tags: Names = "serve",
+    op_library: Names = (),
+) -> Any:
+    """Adds a column for each of the model's outputs or, with `embed_only`, for each lookup.
+
+    With `output`, streams to that file and returns a PredictReport. Otherwise a DataFrame, an
+    Arrow table or a dict of arrays comes back as the same kind, and files as an Arrow table.
+    """
+    options = ModelOptions.of(locals()), PredictOptions.of(locals())
+    path = None if output is None else files.checked(output)
+    write = path and writer_for(path)
+    if is_path(input) and path and os.path.realpath(path) in map(os.path.realpath, expand(input)):
+        raise UsageError(f"--output {path} is also an input. Choose another name")
+    model = load_for_scoring(files.checked(saved_model_dir), *options)
+    try:
+        if not (path and write):
+            return (
+                pa.concat_tables(arrow_tables(_scored(model, input, [])))
+                if is_path(input)
+                else _in_memory(model, input)
+            )
+        counts: list[int] = []
+        write(_scored(model, input, counts))
+        return PredictReport(path, sum(counts), list(model.scorer.tensors), model.scorer.sizer.size)
+    finally:
+        model.scorer.close()
+
+
+def _renamed(names: Any, results: Mapping[str, Any]) -> dict[Any, Any]:
+    """A result keeps its own name, and an input column of that name makes way."""
+    renames = {}
+    for name in (name for name in names if name in results):
+        renames[name] = f"{name}_input"
+        while renames[name] in names or renames[name] in results:
+            renames[name] += "_"
+    return renames
+
+
+def _scored(model: LoadedModel, data: Any, counts: list[int]) -> Iterator[Columns]:
+    with progress("predicting", None) as advance:
+        for batch, results in model.scored(data):
+            renames = _renamed(batch.columns, results)
+            yield {**{renames.get(n, n): column for n, column in batch.columns.items()}, **results}
+            counts.append(len(batch))
+            advance(len(batch))
+        if not counts:
+            raise GraphEditError(
+                f"{data if is_path(data) else 'the data'} has no rows. Check --input"
+            )
+
+
+def _in_memory(model: LoadedModel, data: Any) -> Any:
+    """The input's columns pass through untouched, with their types and index."""
+    scored = [results for _, results in model.scored(data)]
+    results = {
+        name: pa.concat_arrays([part[name] for part in scored] or [pa.nulls(0)])
+        for name in model.scorer.tensors
+    }
+    if isinstance(data, (pa.Table, pa.RecordBatch)):
+        table = pa.table(data)
+        renames = _renamed(table.column_names, results)
+        names = [renames.get(name, name) for name in table.column_names]
+        return pa.table([*table.columns, *results.values()], [*names, *results])
+    renames = _renamed(list(data), results)
+    arrays = {
+        name: array.to_numpy(zero_copy_only=False, writable=True) for name, array in results.items()
+    }
+    if isinstance(data, Mapping):
+        return {**{renames.get(name, name): column for name, column in data.items()}, **arrays}
+    frame = data.rename(columns=renames)
+    for name, array in arrays.items():
+        frame[name] = array
+    return frame

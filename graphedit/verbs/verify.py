@@ -1,0 +1,97 @@
+"""`verify`: the check that `convert` runs, on its own."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError, UsageError
+from graphedit.core.options import ModelOptions, Names, RedisOptions, SampleOptions
+from graphedit.core.progress import Notices
+from graphedit.core.reports import VerifyReport
+from graphedit.graph.analysis.converted import looked_up_tables
+from graphedit.graph.analysis.describe import describe_signatures
+from graphedit.graph.ir.model import Model
+from graphedit.runtime.library import load_custom_ops
+from graphedit.runtime.verification import VerificationJob
+from graphedit.savedmodel.folder import SavedModelFolder
+from graphedit.savedmodel.record import require_record
+from graphedit.store.redis.address import op_variables
+from graphedit.store.redis.client import Client
+from graphedit.workflow.recorded import OtherOriginalError, plan_again, recorded_rows, serving_redis
+from graphedit.workflow.verification import prepare_sample, run_verification, tolerance_for
+
+
+def verify(
+    saved_model_dir: files.Path | None,
+    converted_dir: files.Path,
+    test_data_path: Any = None,
+    *,
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    time_out: int | None = None,
+    tags: Names = "serve",
+    op_library: Names = (),
+    test_rows: int = 256,
+    stratify_by: Names = (),
+    group_weighting: str = "uniform",
+    seed: int = 0,
+    synthetic: bool = False,
+    input_map: Mapping[str, str] | None = None,
+    signature: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    smoke_only: bool = False,
+) -> VerifyReport:
+    """Compares a converted model with its original. A difference is in the report, not raised.
+
+    `test_data_path` may also be a DataFrame, an Arrow table or a dict of arrays. Without
+    `redis_url`, the model finds its Redis as it would when served.
+
+    Args:
+        test_rows, seed: How many rows to compare on, and the seed for choosing or making them.
+        stratify_by, group_weighting: Columns whose every group is sampled, and each group's share.
+        synthetic: Makes up rows from the signature.
+        input_map: The column for each input whose name is not its column's.
+        signature: Checks only this one.
+        atol, rtol: The tolerance for floats. By default, float rounding or the stored format's.
+        smoke_only: Runs the converted model without loading the original.
+    """
+    given = locals()
+    options, redis, model = SampleOptions.of(given), RedisOptions.of(given), ModelOptions.of(given)
+    load_custom_ops(model.op_library)
+    converted = SavedModelFolder(converted_dir, model.tags)
+    record, notices, original = require_record(converted.path), Notices(), None
+    if not smoke_only:
+        if saved_model_dir is None:
+            raise UsageError("verify needs the original in --saved_model_dir, or --smoke_only")
+        if looked_up_tables((original := SavedModelFolder(saved_model_dir, model.tags)).meta):
+            raise GraphEditError(
+                f"{original.path} is already converted. Pass the original as --saved_model_dir"
+            )
+    specs = describe_signatures(Model((original or converted).meta))
+    sizes = looked_up_tables(converted.meta).values()
+    if not (sample := prepare_sample(options, specs, original or converted, sizes, notices.add)):
+        raise GraphEditError(
+            "there are no rows to verify on. Pass --test_data_path, or --synthetic for a first "
+            "trial"
+        )
+    with contextlib.ExitStack() as stack:
+        rows = client = None
+        if original and record.store_as:
+            try:
+                export, plan = plan_again(original.path, converted.path, record, model)
+                client = stack.enter_context(Client.of(serving_redis(record, redis)))
+                rows, _ = recorded_rows(client, export, plan, converted, record)
+            except OtherOriginalError as error:
+                notices.add(f"the stored rows were not checked: {error}")
+        tolerance, paths = (
+            tolerance_for(options, rows, record.store_as),
+            (original.path if original else None, converted.path),
+        )
+        job = VerificationJob(
+            *paths, model.tags, record.tables, sample, tolerance, custom_ops=model.op_library
+        )
+        report = run_verification(job, op_variables(redis, record.store), rows, client)
+    report.warnings += notices
+    return report

@@ -1,0 +1,103 @@
+"""The first steps: opening the model that is to be converted, and planning what moves."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.formats import RAW
+from graphedit.core.names import VersionKeys
+from graphedit.core.options import ModelOptions
+from graphedit.core.progress import Notices
+from graphedit.core.reports import TableReport
+from graphedit.core.text import listed
+from graphedit.graph.analysis.converted import looked_up_tables
+from graphedit.graph.analysis.plan import Plan, make_plan
+from graphedit.graph.passes.narrow import narrowed_trace
+from graphedit.runtime.library import load_custom_ops
+from graphedit.savedmodel.folder import SavedModelFolder
+from graphedit.savedmodel.rows import ModelRows
+from graphedit.store.rows.keys import KeysLayout
+from graphedit.store.rows.stored import VersionRows
+
+
+@dataclass(frozen=True)
+class OpenedExport:
+    """The user's model. Without a folder it is a bare meta graph."""
+
+    folder: SavedModelFolder | None
+    meta: MetaGraphDef
+    options: ModelOptions
+    rows: ModelRows
+    notices: Notices
+
+    @property
+    def where(self) -> str:
+        return self.folder.path if self.folder else "the meta graph"
+
+    @property
+    def default_version(self) -> str:
+        return self.meta.meta_info_def.meta_graph_version or (
+            self.folder.name if self.folder else ""
+        )
+
+
+def open_export(
+    path: files.Path | None, options: ModelOptions, meta: MetaGraphDef | None = None
+) -> OpenedExport:
+    """`meta`, if given, takes the place of the folder's meta graph."""
+    load_custom_ops(options.op_library)
+    folder = None if path is None else SavedModelFolder(path, options.tags)
+    meta = folder.meta if folder and meta is None else meta
+    if looked_up_tables(meta):
+        raise GraphEditError(
+            f"{folder.path if folder else 'the meta graph'} is already converted: its tables are "
+            "in Redis. Pass the original export"
+        )
+    notices = Notices()
+    if folder and folder.other_tags:
+        notices.add(f"the meta graphs tagged {listed(folder.other_tags)} are left out")
+    return OpenedExport(
+        folder, meta, options, ModelRows(folder.checkpoint if folder else None), notices
+    )
+
+
+def plan_export(export: OpenedExport) -> Plan:
+    checkpoint = export.rows.checkpoint
+    object_keys = checkpoint.object_keys() if checkpoint else {}
+    plan = make_plan(narrowed_trace(export.meta, object_keys), checkpoint, export.options)
+    if export.options.store_as and (raw := [t.name for t in plan.tables if t.stored_format == RAW]):
+        export.notices.add(
+            f"stored unchanged, as they are not float32 or would not shrink: {listed(raw)}"
+        )
+    return plan
+
+
+def rows_of_plan(
+    export: OpenedExport, plan: Plan, keys: VersionKeys, base_digest: str | None = None
+) -> VersionRows:
+    """Every row as the version's own, until a base is compared."""
+    return VersionRows(keys, plan.digest(base_digest or ""), KeysLayout(), plan.tables, export.rows)
+
+
+def table_reports(plan: Plan, rows: VersionRows) -> list[TableReport]:
+    memory, reports = dataclasses.replace(rows, shared={}).memory(), []
+    for c in plan.candidates:
+        report = TableReport(
+            c.name, None, list(c.shape), c.dtype.name, c.size, c.lookups, not c.reason, c.reason
+        )
+        if table := plan.moved.get(c.group):
+            report.id, report.stored_format = table.id, table.stored_format
+            report.redis_bytes = memory[table.id][1]
+        reports.append(report)
+    return reports
+
+
+def redis_bytes(rows: VersionRows) -> tuple[int, int]:
+    """What the version takes in Redis, and what its smaller stored format saves of that."""
+    tables = [dataclasses.replace(table, stored_format=RAW) for table in rows.tables]
+    both = rows, dataclasses.replace(rows, tables=tables)
+    taken, raw = (sum(size for _, size in one.memory()) for one in both)
+    return taken, raw - taken

@@ -1,0 +1,59 @@
+"""Works back from a converted model to its rows and its Redis."""
+
+import dataclasses
+import os
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.names import VersionKeys
+from graphedit.core.options import ModelOptions, RedisOptions
+from graphedit.graph.analysis.converted import changed_rows
+from graphedit.graph.analysis.plan import Plan
+from graphedit.savedmodel.folder import SavedModelFolder
+from graphedit.savedmodel.record import ConversionRecord
+from graphedit.store.redis.client import Client
+from graphedit.store.rows.stored import VersionRows
+from graphedit.store.versions.bases import on_base, require_base
+from graphedit.store.versions.manifest import Manifest
+from graphedit.workflow.export import OpenedExport, open_export, plan_export, rows_of_plan
+
+
+class OtherOriginalError(GraphEditError):
+    """The export is not the one that the model was converted from."""
+
+
+def serving_redis(record: ConversionRecord, given: RedisOptions) -> RedisOptions:
+    """Without an address of the user's, the Redis that the model would use when served."""
+    served = None if record.store else os.environ.get("GRAPHEDIT_REDIS_URL") or record.url
+    return dataclasses.replace(given, redis_url=given.redis_url or served, store=record.store)
+
+
+def plan_again(
+    original: files.Path, converted: str, record: ConversionRecord, options: ModelOptions
+) -> tuple[OpenedExport, Plan]:
+    options = dataclasses.replace(options, tables=record.tables, store_as=record.store_as)
+    export = open_export(original, options)
+    mismatch = f"{export.where} is not the model that {converted} was converted from"
+    try:
+        plan = plan_export(export)
+    except GraphEditError as error:
+        raise OtherOriginalError(f"{mismatch}: {error}") from error
+    if plan.digest(record.base_digest or "") != record.digest:
+        raise OtherOriginalError(f"{mismatch}: its tables hold other values. Pass that very export")
+    return export, plan
+
+
+def recorded_rows(
+    client: Client,
+    export: OpenedExport,
+    plan: Plan,
+    converted: SavedModelFolder,
+    record: ConversionRecord,
+) -> tuple[VersionRows, Manifest | None]:
+    """The rows as that conversion placed them, and the base if any of them are there."""
+    base, changes = None, changed_rows(converted.meta)
+    if changes and record.base_version:
+        keys = VersionKeys(record.key_prefix, record.base_version)
+        base = require_base(client, keys, record.base_digest)
+    keys = VersionKeys(record.key_prefix, record.version)
+    return on_base(rows_of_plan(export, plan, keys, record.base_digest), base, changes), base

@@ -1,0 +1,66 @@
+"""The verification that `convert` and `verify` share."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from graphedit.core.formats import RAW
+from graphedit.core.inputs import Sample, SignatureSpec
+from graphedit.core.options import SampleOptions
+from graphedit.core.reports import VerifyReport
+from graphedit.core.text import counted
+from graphedit.data.sample import make_sample
+from graphedit.runtime.child import require_memory_for, run_in_child
+from graphedit.runtime.compare import Tolerance, size_of
+from graphedit.runtime.verification import VerificationJob
+from graphedit.savedmodel.folder import SavedModelFolder
+from graphedit.store.redis.client import Client
+from graphedit.store.rows.stored import VersionRows
+
+
+def prepare_sample(
+    options: SampleOptions,
+    specs: Mapping[str, SignatureSpec],
+    folder: SavedModelFolder,
+    table_rows: Iterable[int],
+    notify: Callable[[str], None],
+) -> Sample | None:
+    """Reads the rows, and refuses a comparison for which the original would not fit in memory."""
+    id_limit = min((rows for rows in table_rows if rows > 1), default=1)
+    sample = make_sample(options, specs, folder.path, id_limit, notify)
+    if sample and not options.smoke_only:
+        require_memory_for(folder.size())
+    return sample
+
+
+def tolerance_for(
+    options: SampleOptions, rows: VersionRows | None, store_as: str | None = None
+) -> Tolerance:
+    """Reads the tables that are stored in a smaller format, for the scale of their values."""
+    scale = 0.0 if rows else 1.0
+    for table in rows.tables if rows else ():
+        if rows and table.stored_format != RAW:
+            sizes = (size_of(chunk.rows.view(np.float32)) for chunk in rows.reader.chunks(table))
+            store_as, scale = table.stored_format, max(scale, *sizes)
+    return Tolerance.choose(options.atol, options.rtol, store_as, scale)
+
+
+def run_verification(
+    job: VerificationJob,
+    environment: Mapping[str, str],
+    rows: VersionRows | None,
+    client: Client | None,
+) -> VerifyReport:
+    """A tolerance wide enough for rounded rows can hide wrong ones, so those are judged too."""
+    report, reached = run_in_child(job, environment)
+    lossy = rows and any(table.stored_format != RAW for table in rows.tables)
+    if rows and client and lossy and report.passed and report.compared:
+        report.errors += [
+            f"table {table.name!r} has {counted(count, 'row')} in Redis that its stored format "
+            f"cannot explain, such as {table.examples[0]}"
+            for table in rows.check(client, reached)
+            if (count := table.missing + table.differing)
+        ]
+        if report.errors:
+            report.passed, report.verdict = False, report.errors[0]
+    return report

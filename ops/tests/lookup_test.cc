@@ -1,0 +1,160 @@
+// Whole lookups against a real server, and the arithmetic that they are made of.
+#include "lookup/lookup.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <random>
+
+#include "lookup/segments.h"
+#include "tests/support.h"
+
+namespace graphedit {
+namespace {
+
+using Ids = std::vector<int64_t>;
+using Floats = std::vector<float>;
+
+template <typename T>
+TensorView View(const std::vector<T>& values, Ids shape = {}) {
+  if (shape.empty()) shape = {static_cast<int64_t>(values.size())};
+  return {reinterpret_cast<const char*>(values.data()), values.size(), sizeof(T), shape};
+}
+
+// Every buffer has its exact size, so that the address sanitizer sees any step outside.
+struct Call : Tensors {
+  Status Input(size_t index, TensorView* out) override {
+    *out = inputs.at(index);
+    return {};
+  }
+  Status Allocate(size_t, const Ids& given, size_t bytes, char** out) override {
+    shape = given;
+    output.resize(bytes / sizeof(float));
+    *out = reinterpret_cast<char*>(output.data());
+    return {};
+  }
+
+  std::vector<TensorView> inputs;
+  Ids shape;
+  Floats output;
+};
+
+// A table of 4 rows, whose row i is {i, 10 * i}.
+class Lookups : public testing::Test {
+ protected:
+  Lookups() {
+    unsetenv("GRAPHEDIT_REDIS_URL");
+    for (int id = 0; id < 4; ++id) {
+      const float row[] = {1.0F * id, 10.0F * id};
+      server_.Call({"SET", "t_" + std::to_string(id), {reinterpret_cast<const char*>(row), 8}});
+    }
+    EXPECT_TRUE(store_.Open({server_.url(), "", "1", 20'000}).ok());
+    source_ = store_.AddSource({"t", "t_", 8}, server_.version);
+  }
+
+  Status Run(const std::string& options, std::vector<TensorView> inputs) {
+    LookupSpec spec;
+    RETURN_IF_ERROR(spec.ParseOptions(options));
+    spec.table_rows = 4, spec.row_shape = {2}, spec.width = 2, spec.element_bytes = 4;
+    spec.own = source_, spec.first_extra = 1, spec.default_id = 3;
+    call_ = {};
+    call_.inputs = std::move(inputs);
+    return RunLookups({spec}, store_, call_);
+  }
+
+  TestServer server_;
+  RowStore store_;
+  const Source* source_;
+  Call call_;
+};
+
+TEST_F(Lookups, GatherKeepsTheIdsShapeAndWrapsOnlyIfAsked) {
+  const Ids ids{1, -1};
+  ASSERT_TRUE(Run("wrap", {View(ids, {2, 1})}).ok());
+  EXPECT_EQ(call_.output, (Floats{1, 10, 3, 30}));
+  EXPECT_EQ(call_.shape, (Ids{2, 1, 2}));
+  EXPECT_EQ(Run("", {View(ids)}).message(), "table 't': id -1 is not in [0, 4)");
+  EXPECT_EQ(Run("wrap", {View(Ids{INT64_MIN})}).code(), Code::kInvalid);
+}
+
+TEST_F(Lookups, AnUnknownKeyGivesTheDefault) {
+  const Ids ids{2, 7}, keys{0, 1, 2, 3};
+  ASSERT_TRUE(Run("hash", {View(ids), View(keys), View(Floats{5, 6})}).ok());
+  EXPECT_EQ(call_.output, (Floats{2, 20, 5, 6}));
+  EXPECT_FALSE(Run("hash", {View(ids), View(keys), View(Floats{5})}).ok());
+}
+
+TEST_F(Lookups, SafePoolingPrunesAndFills) {
+  const Ids ids{1, -1, 2}, indices{0, 0, 0, 1, 0, 2}, shape{2, 3};
+  const std::vector<TensorView> inputs{View(ids), View(indices, {3, 2}), View(shape)};
+  ASSERT_TRUE(Run("safe,mean", inputs).ok());
+  EXPECT_EQ(call_.output, (Floats{1.5, 15, 3, 30}));
+  ASSERT_TRUE(Run("safe,sum,zero_empty", inputs).ok());
+  EXPECT_EQ(call_.output, (Floats{3, 30, 0, 0}));
+}
+
+TEST_F(Lookups, ArbitrarySparseInputsGiveRowsOrAnError) {
+  std::mt19937 random(0);
+  const auto draw = [&](size_t count) {
+    const int64_t odd[] = {-1, 4, INT64_MAX, INT64_MIN, int64_t{1} << 31};
+    Ids values(count);
+    for (int64_t& value : values) value = random() % 12 ? random() % 3 : odd[random() % 5];
+    return values;
+  };
+  std::map<bool, int> outcomes;
+  for (int round = 0; round < 3000; ++round) {
+    const size_t count = random() % 3, rank = 1 + random() % 3;
+    const Ids ids = draw(count), indices = draw(count * rank), shape = draw(rank);
+    const Floats weights(random() % 8 ? count : count + 1, 0.5);
+    const TensorView positions = View(indices, {int64_t(count), int64_t(rank)});
+    const Status status =
+        round % 2
+            ? Run("safe,weighted,sqrtn,clip", {View(ids), positions, View(shape), View(weights)})
+            : Run("segments,weighted,mean", {View(ids), positions, View(weights)});
+    ASSERT_TRUE(status.ok() || status.code() == Code::kInvalid) << status.message();
+    ++outcomes[status.ok()];
+  }
+  EXPECT_GT(std::min(outcomes[true], outcomes[false]), 500);
+}
+
+TEST(Segments, SortedIdsLeaveSkippedSegmentsEmpty) {
+  const Ids ids{7, 8, 9};
+  Segments segments, refused;
+  ASSERT_TRUE(GroupSorted(View(ids), View(Ids{0, 2, 2}), nullptr, &segments).ok());
+  EXPECT_EQ(segments.starts, (std::vector<size_t>{0, 1, 1, 3}));
+  EXPECT_FALSE(GroupSorted(View(ids), View(Ids{1, 0, 2}), nullptr, &refused).ok());
+}
+
+TEST(Pooling, AgreesWithPlainArithmeticAtEverySize) {
+  for (size_t count = 1; count < 40; ++count) {
+    for (const size_t width : {1, 7, 8, 33}) {
+      Floats rows(count * width, 3), out(width), weights(count, 2);
+      Pool(Combiner::kMean, rows.data(), count, width, out.data());
+      EXPECT_FLOAT_EQ(out.back(), 3);
+      PoolWeighted(Combiner::kSqrtn, false, rows.data(), weights.data(), count, width, out.data());
+      EXPECT_FLOAT_EQ(out.front(), 3 * std::sqrt(count));
+      ClipByNorm(1, width, out.data());
+      EXPECT_NEAR(out.back(), 1 / std::sqrt(width), 1e-6);
+    }
+  }
+}
+
+TEST(Formats, ExpandWhereTheyLie) {
+  const std::pair<const char*, std::string> stored[] = {{"float16", {"\x00\x3c\x00\xc0", 4}},
+                                                        {"bfloat16", {"\x80\x3f\x00\xc0", 4}},
+                                                        {"int8", {"\x02\xfc\x00\x00\x00\x3f", 6}}};
+  for (const auto& [name, bytes] : stored) {
+    Format format;
+    ASSERT_TRUE(ParseFormat(name, &format).ok());
+    ASSERT_EQ(StoredBytes(format, 2, 4), bytes.size());
+    Floats row(2);
+    std::memcpy(row.data(), bytes.data(), bytes.size());
+    ExpandInPlace(format, 2, reinterpret_cast<char*>(row.data()));
+    EXPECT_EQ(row, (Floats{1, -2})) << name;
+  }
+}
+
+}  // namespace
+}  // namespace graphedit

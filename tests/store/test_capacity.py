@@ -1,0 +1,97 @@
+"""Replicas and memory: a published row is not lost, and an upload costs no live one."""
+
+import signal
+import threading
+
+import pytest
+import redis
+from support import models
+from support.models import assert_serves, values
+from support.relay import Relay
+
+import graphedit
+from graphedit.store.redis.local import RedisServer
+from tools.cluster import cluster, wait_until
+
+pytestmark = pytest.mark.usefixtures("unverified")
+
+
+@pytest.mark.parametrize("tells", [True, False])
+def test_publishing_waits_for_a_replica(simple, convert, server, store, tmp_path, stall, tells):
+    store.config_set("repl-diskless-sync-delay", 0)
+    flowing = threading.Event()
+    with Relay(server.port) as relay, RedisServer("--save", "") as replica:
+        relay.on_reply = lambda data: (flowing.wait(60), data)[1]
+        flowing.set()
+        (copy := redis.Redis("127.0.0.1", replica.port)).replicaof(*relay.url.split(":"))
+        wait_until(lambda: store.set("ready", 1) and store.wait(1, 100))
+        if not tells:
+            store.execute_command("ACL SETUSER", "default", "-info")
+        stall(b"MSET", flowing.clear)
+        with pytest.raises(graphedit.GraphEditError, match="only 0 of the 1 replicas"):
+            convert(simple, replica_wait_s=0.1)
+        assert not (tmp_path / "out" / "1").exists()
+        assert convert(simple, model_version=2, replica_wait_s=0).notices == []
+        flowing.set()
+        wait_until(lambda: store.set("ready", 1) and store.wait(1, 100))
+        convert(simple)
+        assert len(copy.keys("1_*")) == 350 and copy.exists("1:digest")
+
+
+def test_every_primary_waits_for_its_own_replica(simple, convert, real_redis):
+    with cluster(replicas=1) as nodes:
+        convert(simple, nodes[0].url)
+        clients = [redis.Redis("127.0.0.1", node.port) for node in nodes]
+        assert sum(len(client.keys("1_*")) for client in clients[3:]) == 350
+        assert all(c.info("commandstats")["cmdstat_set"]["calls"] for c in clients[:3])
+        for node in nodes[3:]:
+            node.process.send_signal(signal.SIGSTOP)
+            with pytest.raises(graphedit.GraphEditError, match="only 0 of the 1 replicas"):
+                convert(simple, nodes[0].url, model_version=node.port, replica_wait_s=0.1)
+            node.process.send_signal(signal.SIGCONT)
+
+
+def test_a_server_without_wait_gets_a_notice(simple, convert):
+    with RedisServer("--save", "", "--rename-command", "WAIT", "") as server:
+        assert "has no WAIT" in convert(simple, server.url).notices[0]
+
+
+@pytest.fixture
+def large(tmp_path):
+    return models.lookups(tmp_path / "2", table=values(200_000, 16))
+
+
+def leave_room(store, megabytes):
+    limit = store.info()["used_memory"] + (megabytes << 20)
+    store.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", limit)
+
+
+def test_a_resumed_upload_needs_room_for_the_rest(large, convert, server, store):
+    graphedit.MetaGraphEditor(None, large, server.url).upload()
+    store.delete(*(f"2_0_{row}" for row in range(100_000)))
+    leave_room(store, 4)
+    with pytest.raises(graphedit.GraphEditError, match=r"the rows need about 1\d\.\d MiB"):
+        convert(large)
+    leave_room(store, 28)  # Less than the whole version takes.
+    assert convert(large).keys_written == 100_000
+    assert store.info()["evicted_keys"] == 0
+
+
+@pytest.mark.parametrize("cause", ["a low estimate", "another writer"])
+def test_an_upload_stops_before_it_evicts(simple, large, convert, store, stall, monkeypatch, cause):
+    path = convert(simple).path
+    leave_room(store, 20 if cause == "a low estimate" else 45)
+    if cause == "a low estimate":
+        monkeypatch.setattr("graphedit.store.rows.keys.key_bytes", lambda *_: 1)
+    else:
+        stall(b"MSET", lambda: store.setrange("theirs", 20 << 20, "x"))
+    with pytest.raises(graphedit.GraphEditError, match="too little to go on"):
+        convert(large)
+    assert store.info()["evicted_keys"] == 0 and not store.keys("2*")
+    assert_serves(path)
+
+
+def test_the_smallest_node_decides(large, convert, nodes):
+    leave_room(redis.Redis("127.0.0.1", nodes[1].port), 5)
+    with pytest.raises(graphedit.GraphEditError, match="the rows need about"):
+        convert(large, nodes[0].url)

@@ -1,0 +1,129 @@
+import csv
+import json
+import os
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from support import models
+from support.models import ITEMS, USERS
+
+import graphedit
+from graphedit.runtime.scorer import BatchSizer
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    root = models.module(users=USERS, items=ITEMS)
+
+    def serve(user, seen):
+        rows, pooled = tf.gather(root.users, user), tf.reduce_sum(tf.gather(root.items, seen), 1)
+        return {"score": rows[:, :1], "pair": pooled[:, :2]}
+
+    specs = tf.TensorSpec([None], tf.int64, "user"), tf.TensorSpec([None, None], tf.int64, "seen")
+    return models.save(tmp_path_factory.mktemp("scorer") / "1", root, serve, *specs)
+
+
+@pytest.fixture
+def path(original, convert):
+    return convert(original).path
+
+
+def frame(count):
+    """Lists of different lengths, so that rows are regrouped on their way through the model."""
+    seen = [[i % 50] * (1 + i % 2) for i in range(count)]
+    return pd.DataFrame({"user": np.arange(count) * 7 % 300, "seen": seen, "note": "007"})
+
+
+def assert_scored(result, given):
+    np.testing.assert_array_equal(np.float32(result["score"]), USERS[given["user"], 0])
+    pairs = [ITEMS[seen].sum(0)[:2] for seen in given["seen"]]
+    np.testing.assert_array_equal(np.float32(list(result["pair"])), pairs)
+    assert list(result["note"]) == list(given["note"])
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_files_keep_their_order_and_columns(path, cli, tmp_path, ending):
+    (given := frame(9000)).to_json(rows := tmp_path / "in.jsonl", orient="records", lines=True)
+    output = tmp_path / f"scores.{ending}"
+    status, out, _ = cli("predict", "--saved_model_dir", path, "--input", rows, "--output", output)
+    assert status == 0 and "Wrote 9,000 rows" in out
+    if ending == "csv":
+        result = pd.read_csv(output, dtype={"note": str}, converters={"pair": json.loads})
+    elif ending == "jsonl":
+        result = pd.DataFrame(map(json.loads, output.read_text().splitlines()))
+    else:
+        result = pd.read_parquet(output)
+    assert list(result) == ["user", "seen", "note", "pair", "score"]
+    assert_scored(result, given)
+
+
+def test_data_in_memory_comes_back_as_the_same_kind(path):
+    given = frame(5).set_index(pd.Index(list("edcba")))
+    assert_scored(result := graphedit.predict(path, given), given)
+    assert list(result.index) == list("edcba") and "score" not in given
+    assert_scored(graphedit.predict(path, pa.table(given)).to_pydict(), given)
+    assert_scored(graphedit.predict(path, given.to_dict("list"), batch_size=2), given)
+
+
+def test_embed_only_gives_each_lookup_pooled_where_the_model_pools(path):
+    result = graphedit.predict(path, given := frame(4), embed_only=True)
+    assert list(result) == ["user", "seen", "note", "items", "users"]
+    np.testing.assert_array_equal(list(result["users"]), USERS[given["user"]])
+    np.testing.assert_array_equal(list(result["items"]), [ITEMS[s].sum(0) for s in given["seen"]])
+
+
+def test_output_is_whole_or_absent(path, tmp_path):
+    given = frame(5000)
+    given.loc[4500, "user"] = 300
+    (output := tmp_path / "results" / "scores.csv").parent.mkdir()
+    output.write_text("earlier")
+    with pytest.raises(graphedit.GraphEditError, match="id 300 is not in"):
+        graphedit.predict(path, given, output)
+    assert (output.read_text(), os.listdir(output.parent)) == ("earlier", ["scores.csv"])
+
+
+def test_text_stays_text_in_a_spreadsheet(path, tmp_path):
+    given = frame(4).assign(note=["=1+1", "@x", "-1.5", "a\nb"])
+    graphedit.predict(path, given, output := tmp_path / "scores.csv")
+    with output.open(newline="") as file:
+        assert [row["note"] for row in csv.DictReader(file)] == ["'=1+1", "'@x", "-1.5", "a\nb"]
+
+
+def test_dask_maps_it_and_a_process_loads_the_model_once(path, monkeypatch):
+    loads, load = [], graphedit.Predictor._load
+    monkeypatch.setattr(graphedit.Predictor, "_load", lambda self: loads.append(1) or load(self))
+    predictor, given = graphedit.Predictor(path), frame(40)
+    meta = pickle.loads(pickle.dumps(predictor))(given.head(1)).head(0)
+    parts = dd.from_map(given.iloc.__getitem__, [slice(0, 15), slice(15, 40)], meta=given.head(0))
+    mapped = parts.map_partitions(predictor, meta=meta)
+    assert_scored(mapped.compute(), given)
+    assert loads == [1]
+    assert_scored(mapped.compute(scheduler="processes", num_workers=1), given)
+
+
+def test_auto_settles_on_the_fastest_batch_size():
+    sizer, rows_per_second = BatchSizer(None), {64: 1, 256: 3, 1024: 5, 4096: 4}
+    for _ in range(30):
+        sizer.record(sizer.size, sizer.size / rows_per_second[sizer.size])
+    assert sizer.size == 1024
+
+
+def test_each_format_holds_the_results_or_says_why_not(tmp_path):
+    def serve(text):
+        return {"bytes": text + b"\xff", "ratio": tf.strings.length(text) / 0}
+
+    model = models.save(
+        tmp_path / "1", tf.Module(), serve, tf.TensorSpec([None], tf.string, "text")
+    )
+    graphedit.predict(model, {"text": ["a"]}, lines := tmp_path / "out.jsonl")
+    assert lines.read_text() == '{"text": "a", "bytes": "a\\\\xff", "ratio": null}\n'
+    graphedit.predict(model, {"text": ["a"]}, parquet := tmp_path / "out.parquet")
+    assert list(pd.read_parquet(parquet)["bytes"]) == [b"a\xff"]
+    late = {"text": ["a"] * 4097, "more": [{"x": 1}] * 4096 + [{"x": 1, "y": 2}]}
+    with pytest.raises(graphedit.GraphEditError, match="'more' have no single type"):
+        graphedit.predict(model, late, parquet)
