@@ -66,7 +66,10 @@ def test_links():
             assert path.exists(), target
             if anchor:
                 headings = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings], (page, anchor)
+                assert anchor in [h.lower().replace(" ", "-").replace("'", "") for h in headings], (
+                    page,
+                    anchor,
+                )
 
 
 def test_every_flag_name_and_permission_is_documented():

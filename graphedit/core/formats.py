@@ -1,17 +1,20 @@
 """The formats in which rows are stored. ops/lookup/formats.cc turns them back into float32."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # `--help` lists the formats, and should not wait for numpy.
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float32]
+    Encoded = tuple[NDArray[np.uint8], NDArray[np.bool_]]  # The rows, and what does not fit.
 
 RAW = "raw"  # The table's own bytes.
-Floats = NDArray[np.float32]
-Encoded = tuple[NDArray[np.uint8], NDArray[np.bool_]]  # The rows, and the values that do not fit.
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,17 @@ class SmallerFormat:
     tolerance: float  # For outputs: about ten times its own rounding, as errors add up in a model.
 
 
-def _to_halves(dtype: Any, values: Floats) -> Encoded:
+def _to_halves(dtype: str, values: Floats) -> Encoded:
+    import ml_dtypes  # noqa: F401  It teaches numpy bfloat16.
+    import numpy as np
+
     halves = values.astype(dtype)
     return halves.view(np.uint8), np.isfinite(values) & ~np.isfinite(halves)
 
 
 def _to_int8(values: Floats) -> Encoded:
+    import numpy as np
+
     scales = np.abs(values).max(axis=1, keepdims=True) / np.float32(127)
     codes = np.clip(np.rint(np.where(scales > 0, values / scales, 0)), -127, 127)
     unfit = ~np.isfinite(values) | (np.isfinite(scales) & ~np.isfinite(codes * scales))
@@ -37,7 +45,7 @@ def _to_int8(values: Floats) -> Encoded:
 
 
 SMALLER_FORMATS = {
-    "float16": SmallerFormat(2, 0, functools.partial(_to_halves, np.float16), 0.005),
-    "bfloat16": SmallerFormat(2, 0, functools.partial(_to_halves, ml_dtypes.bfloat16), 0.04),
+    "float16": SmallerFormat(2, 0, functools.partial(_to_halves, "float16"), 0.005),
+    "bfloat16": SmallerFormat(2, 0, functools.partial(_to_halves, "bfloat16"), 0.04),
     "int8": SmallerFormat(1, 4, _to_int8, 0.04),
 }

@@ -5,7 +5,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-ROWS_PER_BATCH = 4096
 Arrays = dict[str, NDArray[Any]]
 
 

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from graphedit.core.errors import UsageError
 from graphedit.core.formats import SMALLER_FORMATS
-from graphedit.core.inputs import ROWS_PER_BATCH
 
 T = TypeVar("T", bound="Options")
 Names = str | Sequence[str]
+ROWS_PER_BATCH = 4096  # Of users' rows, read or scored at once.
 CHOICES: dict[str, Collection[str]] = {
     "store_as": SMALLER_FORMATS,
     "group_weighting": ("uniform", "count", "sqrt", "log"),

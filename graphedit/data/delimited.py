@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from graphedit.core.errors import GraphEditError
-from graphedit.core.inputs import ROWS_PER_BATCH
+from graphedit.core.options import ROWS_PER_BATCH
 from graphedit.data.batch import Batch, normal, repeated, unique_names
 
 _DELIMITERS = ",;\t|"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, AnyStr
 
 from graphedit.core.errors import GraphEditError
-from graphedit.core.inputs import ROWS_PER_BATCH
+from graphedit.core.options import ROWS_PER_BATCH
 from graphedit.data.batch import Batch, from_dicts, normal
 
 SEPARATOR = b"\x02"

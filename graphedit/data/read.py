@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
-from graphedit.core.inputs import ROWS_PER_BATCH
+from graphedit.core.options import ROWS_PER_BATCH
 from graphedit.data.batch import PANDAS_NAN, Batch, Column, from_arrow, repeated, unique_names
 from graphedit.data.delimited import read_delimited
 from graphedit.data.lines import SEPARATOR, read_json_lines, read_labelled_lines

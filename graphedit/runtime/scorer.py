@@ -11,8 +11,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from graphedit.core.errors import GraphEditError
-from graphedit.core.inputs import ROWS_PER_BATCH, Arrays, Request
-from graphedit.core.options import PredictOptions
+from graphedit.core.inputs import Arrays, Request
+from graphedit.core.options import ROWS_PER_BATCH, PredictOptions
 from graphedit.core.text import listed
 from graphedit.runtime.session import Served, gist, rows_of
 

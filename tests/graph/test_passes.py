@@ -80,8 +80,10 @@ def in_function(**options):
 
 @pytest.mark.parametrize("opaque", [False, True])
 def test_inline_spares_a_function_that_a_runtime_may_swap(opaque):
-    model, _ = drafted(lambda: in_function(experimental_implements="x" if opaque else None))
-    holders = {name for name, body in model.functions.items() if drafts(body)}
+    model, _ = drafted(in_function)
+    (name,) = holders = {name for name, body in model.functions.items() if drafts(body)}
+    if opaque:
+        model.functions[name].header.attr["_implements"].s = b"x"
     assert inline_calls(model, model.graph, holders) == (set() if opaque else holders)
     assert len(drafts(model.graph)) == (not opaque)
 
@@ -96,10 +98,9 @@ def test_a_lookup_is_lifted_out_of_a_compiled_function():
 def test_narrow_drops_only_a_result_that_nobody_reads(used):
     def build():
         t = table()
-        rows, loss = tf.function(
-            lambda given: (tf.gather(t, given), tf.reduce_sum(t)), autograph=False
-        )(ids())
-        return rows + loss if used else rows
+        inner = tf.function(lambda i: (tf.gather(t, i), tf.reduce_sum(t)), autograph=False)
+        outer = tf.function(lambda i: sum(inner(i)[: 1 + used]), autograph=False)
+        return outer(ids())
 
     (candidate,) = plan_of(build).candidates
     assert ("reads it whole" in candidate.reason) == used

@@ -230,3 +230,20 @@ def test_urls_are_read_as_the_shared_cases_say():
             assert "secret" not in str(error)
             result = "refused"
         assert result == expected, url
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_sentinels_with_a_password(simple, convert, server, store, own):
+    store.config_set("requirepass", "redis")
+    os.environ["GRAPHEDIT_REDIS_PASSWORD"] = "redis"
+    config = (
+        f"requirepass {'theirs' if own else 'redis'}\n"
+        f"sentinel monitor main 127.0.0.1 {server.port} 1\nsentinel auth-pass main redis\n"
+    )
+    with RedisServer("--sentinel", config=config) as sentinel:
+        url = f"redis+sentinel://{sentinel.url}/main"
+        if own:
+            with pytest.raises(graphedit.GraphEditError, match="REDIS_SENTINEL_PASSWORD"):
+                graphedit.versions(url)
+            os.environ["GRAPHEDIT_REDIS_SENTINEL_PASSWORD"] = "theirs"
+        assert_serves(convert(simple, url).path)

@@ -143,18 +143,19 @@ def _primary(address: Address, timeout_ms: int) -> Endpoint:
         def _connect(self) -> socket.socket:
             return _open_socket(address, (self.host, self.port), timeout_ms)
 
-    own, finder = address.setting("SENTINEL_PASSWORD"), redis.Sentinel([])
+    own = address.setting("SENTINEL_PASSWORD")
     login = {"username": None if own else address.user, "password": own or address.password()}
     # Without a password first, since Sentinels often need none. Nor HELLO, nor CLIENT.
     for credentials, (host, port) in itertools.product(({}, login), address.endpoints):
         options: dict[str, Any] = {"protocol": 2, "driver_info": None, **credentials}
         pool = redis.ConnectionPool(Trusting, host=host, port=port, **options)
-        finder.sentinels = [redis.Redis.from_pool(pool)]
-        with finder.sentinels[0], contextlib.suppress(redis.RedisError):
-            return finder.discover_master(address.service)  # type: ignore[no-any-return]
+        with redis.Redis.from_pool(pool) as sentinel, contextlib.suppress(redis.RedisError):
+            # Unlike `discover_master`, this names the new primary while a failover is finishing.
+            if found := sentinel.sentinel_get_master_addr_by_name(address.service, True):
+                return found[0].decode(), int(found[1])
     raise UnreachableError(
-        f"{address.url} leads to no Sentinel for a service named {address.service!r} whose primary "
-        f"is up. Check --redis_url and {address.variables}_SENTINEL_PASSWORD"
+        f"{address.url} leads to no Sentinel for a service named {address.service!r}. Check "
+        f"--redis_url and {address.variables}_SENTINEL_PASSWORD"
     )
 
 
