@@ -52,6 +52,8 @@ class MetaGraphEditor:
         keep: Names = (),
         min_table_mb: float = 0,
         store_as: str | None = None,
+        layout: str = "keys",
+        min_vocabulary: int = 50_000,
         op_library: Names = (),
         base_version: str | int | None = None,
         max_upload_mb_per_s: float | None = None,
@@ -152,4 +154,4 @@ class MetaGraphEditor:
 
     @property
     def embed_name_to_ids(self) -> dict[str, int]:
-        return {table.name: table.id for table in self._plan.tables}
+        return {table.name: table.id for table in self._plan.embeddings}

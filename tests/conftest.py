@@ -69,6 +69,27 @@ def convert(server, tmp_path):
 
 
 @pytest.fixture
+def small_blocks(monkeypatch):
+    """So that a table of a few hundred rows has several stripes of blocks."""
+    for name in ("_SMALLEST_BLOCK", "_LARGEST_BLOCK"):
+        monkeypatch.setattr(f"graphedit.store.rows.packed.{name}", 96)
+
+
+@pytest.fixture(params=["keys", "packed"])
+def layout(request, monkeypatch):
+    """Runs the test with each layout as this process's default."""
+    for function in (graphedit.convert, graphedit.inspect, graphedit.MetaGraphEditor.__init__):
+        monkeypatch.setitem(function.__kwdefaults__, "layout", request.param)
+    return request.param
+
+
+@pytest.fixture
+def layouts(layout, small_blocks):
+    """The same, with many blocks. Gives the number of keys that `simple` then takes."""
+    return {"keys": 350, "packed": 160}[layout]
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line, and gives its exit status, stdout and stderr."""
 

@@ -50,10 +50,12 @@ _FLAGS = {
     "key_prefix": ("TEXT", "goes before every key, to keep models apart"),
     "tags": ("TAGS", "the meta graph to use, as a,b (serve)"),
     "op_library": ("FILES", "libraries with custom ops that the model uses"),
-    "tables": ("GLOBS", "move only these tables"),
-    "keep": ("GLOBS", "keep these tables in the model"),
+    "tables": ("GLOBS", "move only these tables and vocabularies"),
+    "keep": ("GLOBS", "keep these in the model"),
     "min_table_mb": ("MB", "keep smaller tables in the model"),
     "store_as": ("", "store float32 rows in a smaller format, which changes outputs"),
+    "layout": ("", "a Redis key for each row, or many rows packed into each key (keys)"),
+    "min_vocabulary": ("N", "under --layout packed, move vocabularies from this size (50000)"),
     "base_version": ("VERSION", "upload only the rows that differ from this version's"),
     "skip_upload": ("", "write the model, unverified, without reaching Redis"),
     "max_upload_mb_per_s": ("MB", "spare a Redis that is serving"),
@@ -85,7 +87,10 @@ _FLAGS = {
     "verbose": ("BOOL", "tracebacks and details; convert also writes both graphs as text"),
 }
 _REDIS = "redis_url redis_passwd time_out"
-_SELECTION = "model_version key_prefix tags op_library tables keep min_table_mb store_as"
+_SELECTION = (
+    "model_version key_prefix tags op_library tables keep min_table_mb store_as layout "
+    "min_vocabulary"
+)
 _SAMPLE = (
     "test_data_path test_rows stratify_by group_weighting seed synthetic input_map signature "
     "atol rtol smoke_only junit_xml"

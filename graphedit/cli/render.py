@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from graphedit.core import reports
 from graphedit.core.formats import RAW
+from graphedit.core.options import KEYS
 from graphedit.core.text import columns, counted, listed, size
 from graphedit.store.redis.address import variable_stem
 
 Lines = Iterator[str]
+_LEAST_WORTH_MOVING = 32 << 20  # TensorFlow itself takes ten times that.
 
 
 def _tables(tables: Sequence[reports.TableReport], moved: str, kept: str) -> list[str]:
@@ -24,6 +26,15 @@ def _tables(tables: Sequence[reports.TableReport], moved: str, kept: str) -> lis
     return _section("table, id, shape, dtype, size, lookups, verdict", rows)
 
 
+def _vocabularies(found: Sequence[reports.VocabularyReport], moved: str, kept: str) -> list[str]:
+    def row(v: reports.VocabularyReport) -> Sequence[object]:
+        amounts = (None, None) if v.entries is None else (f"{v.entries:,}", size(v.bytes))
+        verdict = moved if v.moves else f"{kept}: {v.reason}"
+        return v.name, f"{v.key_dtype} -> {v.value_dtype}", *amounts, v.lookups, verdict
+
+    return _section("vocabulary, types, entries, memory, lookups, verdict", list(map(row, found)))
+
+
 def _section(header: str, rows: Sequence[Sequence[object]]) -> list[str]:
     """A table and a blank line, or nothing if it has no rows."""
     cells = [["-" if cell is None else cell for cell in row] for row in rows]
@@ -37,15 +48,46 @@ def _redis_memory(report: reports.InspectReport | reports.ConvertReport) -> str:
     return f"about {size(report.redis_bytes)} of memory{saved}"
 
 
+def _packing(report: reports.InspectReport | reports.ConvertReport) -> Lines:
+    saved = report.redis_bytes - report.redis_bytes_packed
+    if saved >= max(1 << 20, report.redis_bytes / 5):
+        needed = size(report.redis_bytes_packed)
+        yield f"With --layout packed, these rows would need about {needed}: {size(saved)} less."
+
+
+def _worth(report: reports.InspectReport) -> str:
+    freed, replicas = (
+        report.process_bytes_before - report.process_bytes_after,
+        report.break_even_replicas,
+    )
+    if freed < _LEAST_WORTH_MOVING:
+        return f"Too small to bother: a serving process would lose only {size(max(freed, 0))}."
+    cache = f"a full cache of {size(report.cache_bytes)} in each"
+    if replicas is None:
+        return (
+            f"With {cache} serving replica, the move never saves memory. It can if "
+            f"GRAPHEDIT_CACHE_MB is well under {freed >> 20}."
+        )
+    return (
+        f"Saves memory in total from {counted(replicas, 'serving replica')}, counting one copy in "
+        f"Redis and {cache}."
+    )
+
+
 def inspect(report: reports.InspectReport) -> Lines:
     yield from _tables(report.tables, "moves", "stays") or ["No table is looked up.", ""]
+    yield from _vocabularies(report.vocabularies, "moves", "stays")
     for name, count in report.round_trips.items():
         loop = (
             ", with more for each iteration of a loop" if name in report.looping_signatures else ""
         )
         yield f"Signature {name}: {counted(count, 'round trip')}{loop}"
     yield f"Model: {size(report.bytes_before)} -> about {size(report.bytes_after)}"
+    before, after = size(report.process_bytes_before), size(report.process_bytes_after)
+    yield f"A serving process, beside TensorFlow and the cache: about {before} -> {after}"
     yield f"Redis: {_redis_memory(report)}"
+    yield from _packing(report)
+    yield _worth(report)
 
 
 def details(report: object) -> list[str]:
@@ -80,6 +122,7 @@ def verify(report: reports.VerifyReport) -> Lines:
 
 def _conversion(report: reports.ConvertReport) -> Lines:
     yield from _tables(report.tables, "moved", "kept")
+    yield from _vocabularies(report.vocabularies, "moved", "kept")
     yield from verify(report.verification)
     if report.uploaded and not report.verification.rows:
         yield "         Sample rows were read back. Pass --test_data_path to compare outputs."
@@ -92,6 +135,7 @@ def _conversion(report: reports.ConvertReport) -> Lines:
         yield f"Redis:   {keys} written to {report.redis_url}{base}; {_redis_memory(report)}"
     else:
         yield f"Redis:   nothing written. `graphedit upload` needs {_redis_memory(report)}"
+    yield from _packing(report)
 
 
 def convert(report: reports.ConvertReport) -> Lines:
@@ -130,7 +174,14 @@ def upload(report: reports.UploadReport) -> Lines:
 def versions(found: Sequence[reports.VersionReport]) -> Lines:
     def row(v: reports.VersionReport) -> Sequence[object]:
         amounts = v.tables, f"{v.rows:,}", size(v.bytes)
-        return v.version, v.key_prefix or None, v.created, *amounts, v.base_version, v.state
+        return (
+            v.version,
+            v.key_prefix or None,
+            v.created,
+            *amounts,
+            v.base_version,
+            v.state + f" ({v.layout})" * (v.layout != KEYS),
+        )
 
     header = "version, prefix, date, tables, rows, bytes, base, state"
     yield from _section(header, list(map(row, found)))[:-1] or ["No versions."]
@@ -146,7 +197,8 @@ def drop(report: reports.DropReport) -> Lines:
         if report.other_prefixes:
             yield f"This Redis holds versions under --key_prefix {listed(report.other_prefixes)}."
     elif report.dropped:
-        yield f"Dropped {chosen}, {counted(report.keys_deleted, 'row')} in all."
+        unit = "row" if all(version.layout == KEYS for version in report.versions) else "key"
+        yield f"Dropped {chosen}, {counted(report.keys_deleted, unit)} in all."
     else:
         yield f"Would drop {chosen}. Nothing is deleted without --yes."
 

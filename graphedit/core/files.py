@@ -5,6 +5,7 @@ import io
 import os
 import posixpath
 import secrets
+import weakref
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -109,6 +110,18 @@ def size(path: str) -> int:
 def modified(path: str) -> float:
     with reading(path):
         return os.stat(path).st_mtime if is_local(path) else gfile.stat(path).mtime_nsec / 1e9
+
+
+class RandomAccess:
+    """One open file for any number of interleaved readers."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def read(self, offset: int, count: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(count)
 
 
 def open_file(path: str, mode: str) -> IO[bytes]:

@@ -15,7 +15,9 @@ from graphedit.core.formats import SMALLER_FORMATS
 T = TypeVar("T", bound="Options")
 Names = str | Sequence[str]
 ROWS_PER_BATCH = 4096  # Of users' rows, read or scored at once.
+KEYS, PACKED = "keys", "packed"  # The layouts.
 CHOICES: dict[str, Collection[str]] = {
+    "layout": (KEYS, PACKED),
     "store_as": SMALLER_FORMATS,
     "group_weighting": ("uniform", "count", "sqrt", "log"),
 }
@@ -24,7 +26,8 @@ _RANGES = {
     "max_upload_mb_per_s": (0.001, math.inf),
     "test_rows": (1, math.inf),
     **dict.fromkeys(
-        ("min_table_mb", "replica_wait_s", "seed", "atol", "rtol", "keep_last"), (0, math.inf)
+        ("min_table_mb", "min_vocabulary", "replica_wait_s", "seed", "atol", "rtol", "keep_last"),
+        (0, math.inf),
     ),
 }
 
@@ -87,6 +90,8 @@ class ModelOptions(Options):
     keep: Sequence[str] = ()
     min_table_mb: float = 0
     store_as: str | None = None
+    layout: str = KEYS
+    min_vocabulary: int = 50_000
 
 
 @dataclass(frozen=True)

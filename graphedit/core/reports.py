@@ -20,6 +20,21 @@ class TableReport:
 
 
 @dataclass
+class VocabularyReport:
+    """One vocabulary, and whether it moves."""
+
+    name: str
+    entries: int | None  # None if they cannot be read.
+    key_dtype: str
+    value_dtype: str
+    bytes: int  # In a serving process. An estimate.
+    lookups: int
+    moves: bool
+    reason: str  # Why it stays.
+    redis_bytes: int = 0
+
+
+@dataclass
 class InspectReport:
     """What a conversion would do."""
 
@@ -31,7 +46,14 @@ class InspectReport:
     redis_bytes: int
     redis_bytes_saved: int  # By `store_as`.
     notices: list[str]
+    redis_bytes_packed: int = 0  # What the same rows take under the packed layout.
     uncollapsed: list[str] = field(default_factory=list)  # Pooled lookups, with the reason.
+    vocabularies: list[VocabularyReport] = field(default_factory=list)
+    # What tables, vocabularies and other weights take in a serving process, without the cache.
+    process_bytes_before: int = 0
+    process_bytes_after: int = 0
+    cache_bytes: int = 0  # What the cache of the default size can come to hold.
+    break_even_replicas: int | None = None  # From this many, memory is saved. None for never.
 
 
 @dataclass
@@ -96,6 +118,8 @@ class ConvertReport:
     uploaded: bool
     verification: VerifyReport
     notices: list[str]
+    redis_bytes_packed: int = 0
+    vocabularies: list[VocabularyReport] = field(default_factory=list)
 
 
 @dataclass
@@ -133,6 +157,7 @@ class VersionReport:
     bytes: int  # Of those rows' values.
     base_version: str | None
     state: str
+    layout: str = "keys"
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from graphedit.core.entries import SLOTS, Entries, EntryChunk, Hashing
 from graphedit.core.errors import GraphEditError
 from graphedit.core.formats import RAW, SMALLER_FORMATS
 
@@ -18,6 +20,7 @@ Extent = tuple[tuple[int, int], ...]  # A (start, length) for each axis.
 Bytes = NDArray[np.uint8]
 Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+_LARGEST_RESIDENT = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,6 @@ class CheckpointIndex(Protocol):
 
     def object_keys(self) -> dict[int, str]:
         """The key of each variable in the object graph, by the object's number."""
-
-    def count_keys(self, key: str, markers: tuple[int, ...]) -> int:
-        """How many of a hash table's keys are not `markers`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,16 @@ class Table:
     hash_keys: Part | None = None  # A hash table's keys, one for each row of its only part.
     markers: tuple[int, ...] = ()  # Keys that mark a dense hash table's unused buckets.
     stored_format: str = RAW
+    # A vocabulary's rows are buckets of entries, and its dtype is that of their values.
+    hashing: Hashing | None = None
+    entries: Entries | None = None
+    index: Table | None = None  # Of a packed hash table: the vocabulary of its rows' numbers.
+
+    @property
+    def is_resident(self) -> bool:
+        """A small index, which the op fetches once. Its table then takes one round trip."""
+        is_index = self.entries and not (self.entries.file or self.entries.values)
+        return bool(is_index) and self.rows * self.row_bytes <= _LARGEST_RESIDENT
 
     @property
     def width(self) -> int:
@@ -75,6 +85,8 @@ class Table:
 
     @property
     def row_bytes(self) -> int:
+        if self.hashing:
+            return SLOTS * (self.hashing.key_bytes + self.item_size)
         return self.width * self.item_size
 
     @property
@@ -99,6 +111,20 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """How the packed layout spreads some rows over keys."""
+
+    name: str  # A hash of the content.
+    rows: int
+    block_rows: int  # The most in one block.
+    stripe: int  # This many blocks take consecutive rows in turn.
+
+    @property
+    def count(self) -> int:
+        return -(-self.rows // self.block_rows)
+
+
+@dataclass(frozen=True)
 class StoredTable:
     """A table as a manifest lists it."""
 
@@ -110,12 +136,15 @@ class StoredTable:
     row_bytes: int
     hashed: bool
     own_rows: int  # Fewer than shape[0] in a delta.
+    blocks: Blocks | None = None  # If packed. A delta has none until its rows are chosen.
+    hashing: Hashing | None = None  # Of a vocabulary.
     unknown: dict[str, Any] = field(default_factory=dict)  # A later release's fields.
 
     @classmethod
     def of(cls, table: Table, own_rows: int) -> StoredTable:
         looks = [table.rows, *table.row_shape], table.dtype, table.stored_format, table.stored_bytes
-        return cls(table.name, table.id, *looks, table.hash_keys is not None, own_rows)
+        hashed = table.hash_keys is not None
+        return cls(table.name, table.id, *looks, hashed, own_rows, hashing=table.hashing)
 
 
 class Chunk(NamedTuple):
@@ -133,10 +162,16 @@ class TableReader(Protocol):
     """Gives the rows of tables, a chunk at a time."""
 
     def chunks(self, table: Table) -> Iterator[Chunk]:
-        """Every row once. A bad checksum is raised only after the rows that it covers."""
+        """Every row once, by ascending id unless it is a hash table.
+
+        A bad checksum is raised only after the rows that it covers.
+        """
 
     def id_chunks(self, table: Table) -> Iterator[Chunk]:
         """Every id once, without reading the rows."""
+
+    def entries(self, entries: Entries) -> Iterator[EntryChunk]:
+        """A vocabulary's keys and values, in the export's order."""
 
 
 @dataclass(frozen=True)
@@ -146,15 +181,23 @@ class Location:
     key_prefix: str
     digest_key: str
     digest: str
+    blocks: Blocks | None = None
+    members: Bytes | None = field(default=None, compare=False)  # A delta's rows, a bit each.
+
+    @functools.cached_property
+    def ranks(self) -> Ids:
+        """The number of members before every 512th row."""
+        assert self.members is not None
+        pieces = (self.members[start : start + 64] for start in range(0, len(self.members), 64))
+        return np.cumsum([0, *(int.from_bytes(piece, "little").bit_count() for piece in pieces)])
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where the op finds a table. In a delta, rows whose `changed` bit is 0 are in `base`."""
+    """Where the op finds a table. In a delta, rows that are no members of `own` are in `base`."""
 
     own: Location
     base: Location | None = None
-    changed: Bytes | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -176,3 +219,4 @@ class CheckpointEdit:
     dropped: set[str] = field(default_factory=set)
     emptied: dict[str, tuple[str, Shape]] = field(default_factory=dict)  # Key: dtype and shape.
     sorted_keys: dict[str, Table] = field(default_factory=dict)
+    cleared: set[str] = field(default_factory=set)  # Dropped, and written again almost empty.

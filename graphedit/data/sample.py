@@ -13,7 +13,7 @@ from graphedit.data.batch import Batch
 from graphedit.data.choose import first_rows, stratified
 from graphedit.data.feed import CannotFeedError, Feeder, wanted_columns
 from graphedit.data.read import expand, is_path, read_rows, sniff_records
-from graphedit.data.synthetic import synthetic_rows
+from graphedit.data.synthetic import IdSupply, synthetic_rows
 from graphedit.data.warmup import WARMUP_FILE, is_warmup, read_warmup
 
 _ROWS_PER_REQUEST = 64
@@ -31,7 +31,7 @@ def make_sample(
     options: SampleOptions,
     specs: Mapping[str, SignatureSpec],
     model: str,
-    id_limit: int,
+    ids: IdSupply,
     notify: Callable[[str], None],
 ) -> Sample | None:
     """None if the user gave no rows and the model has no warm-up requests."""
@@ -49,7 +49,7 @@ def make_sample(
         sample = Sample("synthetic rows", [], options.test_rows, skipped, {})
 
         def rows_for(spec: SignatureSpec) -> dict[str, list[Batch]]:
-            return {"": [synthetic_rows(spec, options.test_rows, id_limit, options.seed)]}
+            return {"": [synthetic_rows(spec, options.test_rows, ids, options.seed)]}
 
         return _fed(sample, chosen, rows_for, {}, notify)
 

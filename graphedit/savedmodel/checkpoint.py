@@ -8,6 +8,7 @@ import google_crc32c
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
@@ -49,6 +50,7 @@ class Checkpoint:
         self.pieces: dict[str, list[Piece]] = {}
         # The running checksum after each block, by which a later pass fails before a bad block.
         self._seen: dict[tuple[bytes, int], int] = {}
+        self._open: dict[str, files.RandomAccess] = {}
         try:
             self.index = read_index(files.read(f"{prefix}.index"))
             self.header = BundleHeaderProto.FromString(self.index[b""])
@@ -119,9 +121,8 @@ class Checkpoint:
         if _OBJECT_GRAPH not in self.tensors:
             return {}
         try:
-            stored = tf.compat.v1.train.NewCheckpointReader(self.prefix).get_tensor(_OBJECT_GRAPH)
-            objects = TrackableObjectGraph.FromString(stored).nodes
-        except (tf.errors.OpError, DecodeError, RuntimeError, IndexError) as error:
+            objects = TrackableObjectGraph.FromString(self.read_strings(_OBJECT_GRAPH).item()).nodes
+        except (GraphEditError, DecodeError) as error:
             raise self._damaged(self.prefix, "its object graph cannot be read") from error
         return {
             number: attribute.checkpoint_key
@@ -130,8 +131,12 @@ class Checkpoint:
             if attribute.name == "VARIABLE_VALUE"
         }
 
-    def count_keys(self, key: str, markers: tuple[int, ...]) -> int:
-        return sum(int(np.isin(keys, markers, invert=True).sum()) for keys in self.read_keys(key))
+    def read_strings(self, key: str) -> NDArray[np.object_]:
+        try:
+            reader = tf.compat.v1.train.NewCheckpointReader(self.prefix)
+            return np.asarray(reader.get_tensor(key), object)
+        except (tf.errors.OpError, RuntimeError, IndexError) as error:
+            raise self._damaged(self.prefix, f"tensor {key!r} cannot be read") from error
 
     def read_keys(self, key: str, step: int = _MOST_ROWS) -> Iterator[Ids]:
         whole = tuple((0, size) for size in self.tensors[key].shape)
@@ -141,10 +146,11 @@ class Checkpoint:
         """The piece in blocks of the given sizes. The last comes only if the checksum holds."""
         path, left, crc = self._data_file(piece), piece.entry.size, 0
         checked = tf.as_dtype(piece.entry.dtype) not in _VARIABLE_WIDTH
-        with files.reading(path), files.gfile.GFile(path, "rb") as file:
-            file.seek(piece.entry.offset)
+        with files.reading(path):
+            file = self._open[path] = self._open.get(path) or files.RandomAccess(path)
             while left:
-                block = file.read(wanted := min(left, next(sizes)))
+                offset = piece.entry.offset + piece.entry.size - left
+                block = file.read(offset, wanted := min(left, next(sizes)))
                 left, crc = left - wanted, google_crc32c.extend(crc, block)
                 changed = self._seen.setdefault((piece.index_key, left), crc) != crc
                 unsound = checked and not left and masked(crc) != piece.entry.crc32c

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
@@ -82,9 +82,10 @@ class SavedModelFolder:
     def _files(self) -> list[str]:
         return files.walk(self.path)
 
-    def other_files(self) -> list[str]:
+    def other_files(self, unneeded: Collection[str] = ()) -> list[str]:
         """Assets and whatever else passes to the converted model unchanged."""
-        return [n for n in self._files if n not in _NOT_COPIED and not n.startswith("variables/")]
+        left_out = {*_NOT_COPIED, *unneeded}
+        return [n for n in self._files if n not in left_out and not n.startswith("variables/")]
 
     def size(self, names: Sequence[str] | None = None) -> int:
         return sum(

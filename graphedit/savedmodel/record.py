@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError
+from graphedit.core.options import KEYS, PACKED
 
 RECORD_FILE = "assets.extra/graphedit.json"
-_FORMAT = 1
+_FORMATS = {KEYS: 1, PACKED: 2}  # By layout: the first release still reads what it could write.
+_ADDED_IN_FORMAT_2 = {"layout": KEYS, "vocabularies": []}
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,13 @@ class ConversionRecord:
     store_as: str | None
     base_version: str | None
     base_digest: str | None
+    layout: str = KEYS
+    vocabularies: list[str] = dataclasses.field(default_factory=list)
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=1).encode()
+        unsaid = _ADDED_IN_FORMAT_2 if self.layout == KEYS else {}
+        fields = {name: value for name, value in vars(self).items() if name not in unsaid}
+        return json.dumps({"format": _FORMATS[self.layout], **fields}, indent=1).encode()
 
 
 def read_record(folder: str) -> ConversionRecord | None:
@@ -36,8 +42,8 @@ def read_record(folder: str) -> ConversionRecord | None:
     if not files.gfile.exists(path):
         return None
     try:
-        fields = json.loads(files.read(path))
-        if fields["format"] > _FORMAT:
+        fields = {**_ADDED_IN_FORMAT_2, **json.loads(files.read(path))}
+        if fields["format"] > _FORMATS[PACKED]:
             raise GraphEditError(
                 f"{path} has format {fields['format']}. Upgrade graphedit to read it"
             )

@@ -1,19 +1,25 @@
 """Streams a table's rows, under the ids by which the model looks them up."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from graphedit.core.entries import Entries, EntryChunk
 from graphedit.core.errors import GraphEditError
 from graphedit.core.tables import Bytes, Chunk, Ids, Part, Table
 from graphedit.savedmodel.checkpoint import Checkpoint, rows_per_chunk
+from graphedit.savedmodel.entries import live_rows, read_entries
 
 
 class ModelRows:
     """The rows of an export's tables, from its checkpoint or its constants."""
 
-    def __init__(self, checkpoint: Checkpoint | None) -> None:
-        self.checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint | None, folder: str | None = None) -> None:
+        self.checkpoint, self._folder = checkpoint, folder
+
+    def entries(self, entries: Entries) -> Iterator[EntryChunk]:
+        return read_entries(entries, self._folder, self.checkpoint)
 
     def require_checkpoint(self) -> Checkpoint:
         if self.checkpoint is None:
@@ -29,16 +35,26 @@ class ModelRows:
                 chunk = Chunk(ids, np.searchsorted(ordered, ids), rows)
                 yield chunk.take(np.isin(ids, table.markers, invert=True))
             return
-        first = 0
-        for number, part in enumerate(table.parts):
-            done = 0
-            for rows in self._rows(part, step):
-                local = np.arange(done, done := done + len(rows), dtype=np.int64)
-                ids = (
-                    local * len(table.parts) + number if table.partition == "mod" else local + first
-                )
-                yield Chunk(ids, ids, rows)
-            first += done
+        done = 0
+        in_turn = (rows for part in table.parts for rows in self._rows(part, step))
+        if table.index and (entries := table.index.entries) and entries.markers:
+            live = live_rows(entries, self.require_checkpoint())
+            in_turn = (rows[live[n * step :][:step]] for n, rows in enumerate(in_turn))
+        for rows in self._dealt(table, step) if table.partition == "mod" else in_turn:
+            ids = np.arange(done, done := done + len(rows), dtype=np.int64)
+            yield Chunk(ids, ids, rows)
+
+    def _dealt(self, table: Table, step: int) -> Iterator[Bytes]:
+        """Under "mod", consecutive ids lie in different parts."""
+        count = len(table.parts)
+        streams = [self._rows(part, max(1, step // count)) for part in table.parts]
+        for pieces in itertools.zip_longest(
+            *streams, fillvalue=np.empty((0, table.row_bytes), np.uint8)
+        ):
+            rows = np.empty((sum(map(len, pieces)), table.row_bytes), np.uint8)
+            for number, piece in enumerate(pieces):
+                rows[number::count] = piece
+            yield rows
 
     def id_chunks(self, table: Table) -> Iterator[Chunk]:
         keys, step = self.sorted_keys(table) if table.hash_keys else None, rows_per_chunk(1)

@@ -9,7 +9,13 @@ from graphedit.core.options import ModelOptions, Names, RedisOptions, SampleOpti
 from graphedit.core.reports import ConvertReport
 from graphedit.runtime.library import op_library_path
 from graphedit.workflow.conversion import choose_destination, edit_model, upload_model
-from graphedit.workflow.export import open_export, plan_export, redis_bytes, table_reports
+from graphedit.workflow.export import (
+    open_export,
+    plan_export,
+    redis_bytes,
+    table_reports,
+    vocabulary_reports,
+)
 from graphedit.workflow.publish import open_output, publish_model, sample_for
 
 
@@ -30,6 +36,8 @@ def convert(
     keep: Names = (),
     min_table_mb: float = 0,
     store_as: str | None = None,
+    layout: str = "keys",
+    min_vocabulary: int = 50_000,
     op_library: Names = (),
     base_version: str | int | None = None,
     skip_upload: bool = False,
@@ -61,6 +69,8 @@ def convert(
         tags, op_library: The meta graph to convert, and libraries with its custom ops.
         tables, keep, min_table_mb: Globs of the tables to move or to leave, and a least size.
         store_as: "float16", "bfloat16" or "int8", for smaller rows that change the outputs.
+        layout: "keys" for a Redis key a row, or "packed" for many, which takes less memory.
+        min_vocabulary: Under "packed", vocabularies move from this many entries.
         base_version: Uploads only the rows that differ from this version's.
         skip_upload: Writes the model, unverified, without reaching Redis.
         max_upload_mb_per_s: Spares a Redis that is serving.
@@ -90,7 +100,7 @@ def convert(
     uploaded = None if skip_upload else upload_model(edited, output)
     published = publish_model(uploaded or edited, output, sampling, sample, write_texts=verbose)
     rows = uploaded.edited.rows if uploaded else edited.rows
-    address, (taken, saved) = uploaded and uploaded.claim.client.address, redis_bytes(rows)
+    address = uploaded.claim.client.address if uploaded else None
     return ConvertReport(
         version=rows.keys.version,
         path=published.path,
@@ -99,11 +109,11 @@ def convert(
         needs_password=bool(address and address.password()),
         op_library=op_library_path(),
         tables=table_reports(edited.plan, rows),
+        vocabularies=vocabulary_reports(edited.plan, rows),
         bytes_before=export.folder.size() if export.folder else 0,
         bytes_after=published.size,
         keys_written=uploaded.keys_written if uploaded else 0,
-        redis_bytes=taken,
-        redis_bytes_saved=saved,
+        **redis_bytes(rows),
         base_version=uploaded.edited.base_version if uploaded and rows.shared else None,
         uploaded=uploaded is not None,
         verification=published.verification,

@@ -4,6 +4,7 @@ from graphedit.core import files
 from graphedit.core.names import VersionKeys, is_version
 from graphedit.core.options import ModelOptions, Names, RedisOptions
 from graphedit.core.reports import InspectReport
+from graphedit.graph.analysis.footprint import process_bytes
 from graphedit.graph.analysis.trips import round_trips
 from graphedit.graph.ir.signatures import served_names
 from graphedit.savedmodel.shrink import shrunk_size
@@ -14,7 +15,10 @@ from graphedit.workflow.export import (
     redis_bytes,
     rows_of_plan,
     table_reports,
+    vocabulary_reports,
 )
+
+_CACHE_BYTES, _CACHE_OVERHEAD = 256 << 20, 40  # Its default limit, and its bytes for each row.
 
 
 def inspect(
@@ -25,6 +29,8 @@ def inspect(
     keep: Names = (),
     min_table_mb: float = 0,
     store_as: str | None = None,
+    layout: str = "keys",
+    min_vocabulary: int = 50_000,
     op_library: Names = (),
     model_version: str | int | None = None,
     key_prefix: str = "",
@@ -35,28 +41,35 @@ def inspect(
     assert export.folder
     if model_version is None:
         model_version = export.default_version if is_version(export.default_version) else "1"
-    plan, folder, keys = (
-        plan_export(export),
-        export.folder,
-        VersionKeys(key_prefix, str(model_version)),
-    )
-    trips, bytes_after = dict.fromkeys(served_names(export.meta), (0, False)), folder.size()
+    plan, folder, meta = plan_export(export), export.folder, export.meta
+    keys = VersionKeys(key_prefix, str(model_version))
+    trips, bytes_after = dict.fromkeys(served_names(meta), (0, False)), folder.size()
     rows, uncollapsed = rows_of_plan(export, plan, keys), []
     if plan.tables:
         rewritten = edit_model(export, plan, Destination(keys, None, RedisOptions(), "")).rewritten
-        trips, uncollapsed = round_trips(rewritten.model), rewritten.uncollapsed
-        bytes_after = rewritten.meta.ByteSize() + folder.size(folder.other_files())
+        trips, uncollapsed, meta = (
+            round_trips(rewritten.model),
+            rewritten.uncollapsed,
+            rewritten.meta,
+        )
+        bytes_after = meta.ByteSize() + folder.size(folder.other_files(rewritten.unneeded_files))
         if folder.checkpoint:
             bytes_after += shrunk_size(folder.checkpoint, rewritten.checkpoint)
-    taken, saved = redis_bytes(rows)
+    before, after = process_bytes(plan, meta)
+    cache = min(_CACHE_BYTES, sum(t.rows * (t.stored_bytes + _CACHE_OVERHEAD) for t in plan.tables))
+    in_redis, saved = redis_bytes(rows), before - after - cache
     return InspectReport(
         tables=table_reports(plan, rows),
+        vocabularies=vocabulary_reports(plan, rows),
         round_trips={name: count for name, (count, _) in trips.items()},
         looping_signatures=[name for name, (_, loops) in trips.items() if loops],
         bytes_before=folder.size(),
         bytes_after=bytes_after,
-        redis_bytes=taken,
-        redis_bytes_saved=saved,
+        **in_redis,
+        process_bytes_before=before,
+        process_bytes_after=after,
+        cache_bytes=cache,
+        break_even_replicas=in_redis["redis_bytes"] // saved + 1 if saved > 0 else None,
         notices=list(export.notices),
         uncollapsed=uncollapsed,
     )

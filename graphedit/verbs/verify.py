@@ -11,6 +11,7 @@ from graphedit.core.progress import Notices
 from graphedit.core.reports import VerifyReport
 from graphedit.graph.analysis.converted import looked_up_tables
 from graphedit.graph.analysis.describe import describe_signatures
+from graphedit.graph.analysis.vocabularies import known_keys
 from graphedit.graph.ir.model import Model
 from graphedit.runtime.library import load_custom_ops
 from graphedit.runtime.verification import VerificationJob
@@ -18,6 +19,7 @@ from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.savedmodel.record import require_record
 from graphedit.store.redis.address import op_variables
 from graphedit.store.redis.client import Client
+from graphedit.workflow.export import open_export, plan_export
 from graphedit.workflow.recorded import OtherOriginalError, plan_again, recorded_rows, serving_redis
 from graphedit.workflow.verification import prepare_sample, run_verification, tolerance_for
 
@@ -71,7 +73,13 @@ def verify(
             )
     specs = describe_signatures(Model((original or converted).meta))
     sizes = looked_up_tables(converted.meta).values()
-    if not (sample := prepare_sample(options, specs, original or converted, sizes, notices.add)):
+    known = {}
+    if synthetic and original:
+        plan = plan_export(open_export(original.path, model))
+        known = known_keys(plan.trace, plan.origins, plan.surveys)
+    if not (
+        sample := prepare_sample(options, specs, original or converted, sizes, known, notices.add)
+    ):
         raise GraphEditError(
             "there are no rows to verify on. Pass --test_data_path, or --synthetic for a first "
             "trial"

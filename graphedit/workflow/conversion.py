@@ -80,7 +80,9 @@ def choose_destination(
 def edit_model(export: OpenedExport, plan: Plan, destination: Destination) -> EditedModel:
     """Needs no Redis. A delta is edited again once its changed rows are known."""
     if not plan.tables:
-        reasons = "; ".join(f"{c.name!r} stays: {c.reason}" for c in plan.candidates[:5])
+        reasons = "; ".join(
+            f"{c.name!r} stays: {c.reason}" for c in [*plan.candidates, *plan.vocabularies][:5]
+        )
         raise GraphEditError(
             f"{export.where} has no table to move: "
             f"{reasons or 'its signatures look up no embedding table'}. Serve it as it is; "
@@ -111,10 +113,12 @@ def record_of(edited: EditedModel) -> ConversionRecord:
         url=to.url,
         store=to.redis.store or "",
         timeout_ms=int(to.redis.time_out or 1),
-        tables=[table.name for table in edited.rows.tables],
+        tables=[table.name for table in edited.plan.embeddings],
         store_as=export.options.store_as if lossy else None,
         base_version=edited.base_version,
         base_digest=edited.base_digest,
+        layout=edited.plan.layout,
+        vocabularies=[c.name for c in edited.plan.vocabularies if not c.reason],
     )
 
 
@@ -135,7 +139,7 @@ def upload_model(edited: EditedModel, output: OutputFolder | None = None) -> Upl
             rows, base = recorded_rows(client, export, plan, folder, earlier)
             edited = _with(edited, rows, earlier.base_version, earlier.base_digest)
         elif to.base_keys:
-            base = root_base(client, to.base_keys)
+            base = root_base(client, to.base_keys, plan.layout)
             rows = rows_of_plan(export, plan, to.keys, base.digest)
             edited = _with(edited, rows, base.version, base.digest)
         if output and to.base_keys:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
@@ -9,18 +10,18 @@ from graphedit.core import files
 from graphedit.core.errors import GraphEditError
 from graphedit.core.formats import RAW
 from graphedit.core.names import VersionKeys
-from graphedit.core.options import ModelOptions
+from graphedit.core.options import PACKED, ModelOptions
 from graphedit.core.progress import Notices
-from graphedit.core.reports import TableReport
+from graphedit.core.reports import TableReport, VocabularyReport
 from graphedit.core.text import listed
 from graphedit.graph.analysis.converted import looked_up_tables
+from graphedit.graph.analysis.footprint import vocabulary_bytes
 from graphedit.graph.analysis.plan import Plan, make_plan
 from graphedit.graph.passes.narrow import narrowed_trace
 from graphedit.runtime.library import load_custom_ops
 from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.savedmodel.rows import ModelRows
-from graphedit.store.rows.keys import KeysLayout
-from graphedit.store.rows.stored import VersionRows
+from graphedit.store.rows.stored import LAYOUTS, VersionRows
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,23 @@ def open_export(
     if folder and folder.other_tags:
         notices.add(f"the meta graphs tagged {listed(folder.other_tags)} are left out")
     return OpenedExport(
-        folder, meta, options, ModelRows(folder.checkpoint if folder else None), notices
+        folder,
+        meta,
+        options,
+        ModelRows(folder.checkpoint, folder.path) if folder else ModelRows(None),
+        notices,
     )
 
 
 def plan_export(export: OpenedExport) -> Plan:
     checkpoint = export.rows.checkpoint
     object_keys = checkpoint.object_keys() if checkpoint else {}
-    plan = make_plan(narrowed_trace(export.meta, object_keys), checkpoint, export.options)
-    if export.options.store_as and (raw := [t.name for t in plan.tables if t.stored_format == RAW]):
+    plan = make_plan(
+        narrowed_trace(export.meta, object_keys), checkpoint, export.rows.entries, export.options
+    )
+    if export.options.store_as and (
+        raw := [t.name for t in plan.embeddings if t.stored_format == RAW]
+    ):
         export.notices.add(
             f"stored unchanged, as they are not float32 or would not shrink: {listed(raw)}"
         )
@@ -79,7 +88,9 @@ def rows_of_plan(
     export: OpenedExport, plan: Plan, keys: VersionKeys, base_digest: str | None = None
 ) -> VersionRows:
     """Every row as the version's own, until a base is compared."""
-    return VersionRows(keys, plan.digest(base_digest or ""), KeysLayout(), plan.tables, export.rows)
+    return VersionRows(
+        keys, plan.digest(base_digest or ""), LAYOUTS[plan.layout], plan.tables, export.rows
+    )
 
 
 def table_reports(plan: Plan, rows: VersionRows) -> list[TableReport]:
@@ -90,14 +101,32 @@ def table_reports(plan: Plan, rows: VersionRows) -> list[TableReport]:
         )
         if table := plan.moved.get(c.group):
             report.id, report.stored_format = table.id, table.stored_format
-            report.redis_bytes = memory[table.id][1]
+            report.redis_bytes = sum(memory[t.id][1] for t in (table, table.index) if t)
         reports.append(report)
     return reports
 
 
-def redis_bytes(rows: VersionRows) -> tuple[int, int]:
-    """What the version takes in Redis, and what its smaller stored format saves of that."""
-    tables = [dataclasses.replace(table, stored_format=RAW) for table in rows.tables]
-    both = rows, dataclasses.replace(rows, tables=tables)
-    taken, raw = (sum(size for _, size in one.memory()) for one in both)
-    return taken, raw - taken
+def vocabulary_reports(plan: Plan, rows: VersionRows) -> list[VocabularyReport]:
+    memory, reports = dataclasses.replace(rows, shared={}).memory(), []
+    for c in plan.vocabularies:
+        survey, table = plan.surveys.get(source := c.group.sources[0]), plan.moved.get(c.group)
+        count, size = c.shape[0] if survey else None, vocabulary_bytes(source, survey)
+        looks = source.key_dtype.name, c.dtype.name, size, c.lookups
+        report = VocabularyReport(c.name, count, *looks, not c.reason, c.reason)
+        report.redis_bytes = memory[table.id][1] if table else 0
+        reports.append(report)
+    return reports
+
+
+def redis_bytes(rows: VersionRows) -> dict[str, int]:
+    """The reports' fields: what the version takes in Redis, and what other choices would change."""
+
+    def taken(**changes: Any) -> int:
+        return sum(size for _, size in dataclasses.replace(rows, **changes).memory())
+
+    raw = [dataclasses.replace(table, stored_format=RAW) for table in rows.tables]
+    return {
+        "redis_bytes": taken(),
+        "redis_bytes_saved": taken(tables=raw) - taken(),
+        "redis_bytes_packed": taken(layout=LAYOUTS[PACKED]),
+    }

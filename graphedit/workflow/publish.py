@@ -12,6 +12,7 @@ from graphedit.core.options import SampleOptions
 from graphedit.core.progress import log
 from graphedit.core.reports import VerifyReport
 from graphedit.graph.analysis.describe import describe_signatures, graph_text
+from graphedit.graph.analysis.vocabularies import known_keys
 from graphedit.runtime.verification import VerificationJob
 from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE
 from graphedit.savedmodel.output import ID_FILE, OutputFolder
@@ -43,7 +44,8 @@ def sample_for(edited: EditedModel, options: SampleOptions) -> Sample | None:
     if not export.folder:
         return None
     specs, rows = describe_signatures(plan.trace.model), [c.shape[0] for c in plan.candidates]
-    return prepare_sample(options, specs, export.folder, rows, export.notices.add)
+    known = known_keys(plan.trace, plan.origins, plan.surveys) if options.synthetic else {}
+    return prepare_sample(options, specs, export.folder, rows, known, export.notices.add)
 
 
 def write_graph_texts(edited: EditedModel, folder: str) -> None:
@@ -63,7 +65,7 @@ def publish_model(
     edited, claim = (
         (model.edited, model.claim) if isinstance(model, UploadedModel) else (model, None)
     )
-    ids = "".join(f"{table.name}\t{table.id}\n" for table in edited.plan.tables).encode()
+    ids = "".join(f"{table.name}\t{table.id}\n" for table in edited.plan.embeddings).encode()
     renamed: list[ConversionRecord] = []
 
     def has_appeared() -> bool:
@@ -98,7 +100,7 @@ def publish_model(
 
 def write_model(edited: EditedModel, record: ConversionRecord, ids: bytes, folder: str) -> None:
     export, rewritten = edited.export, edited.rewritten
-    for name in export.folder.other_files() if export.folder else ():
+    for name in export.folder.other_files(rewritten.unneeded_files) if export.folder else ():
         files.write(files.join(folder, name), files.blocks(files.join(export.where, name)))
     if export.meta.saver_def.restore_op_name:
         prefix = files.join(folder, CHECKPOINT)
@@ -125,7 +127,7 @@ def verify_model(
         original=None if options.smoke_only else export.where,
         converted=converted,
         tags=list(export.meta.meta_info_def.tags) or export.options.tags,
-        tables=[table.name for table in edited.plan.tables],
+        tables=[table.name for table in edited.plan.embeddings],
         sample=sample,
         tolerance=tolerance_for(options, rows),
         reaches_redis=client is not None,

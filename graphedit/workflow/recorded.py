@@ -7,13 +7,15 @@ from graphedit.core import files
 from graphedit.core.errors import GraphEditError
 from graphedit.core.names import VersionKeys
 from graphedit.core.options import ModelOptions, RedisOptions
-from graphedit.graph.analysis.converted import changed_rows
+from graphedit.graph.analysis.converted import changed_rows, key_prefixes
 from graphedit.graph.analysis.plan import Plan
 from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.savedmodel.record import ConversionRecord
 from graphedit.store.redis.client import Client
+from graphedit.store.rows.delta import damaged_base
+from graphedit.store.rows.renumber import renumbered
 from graphedit.store.rows.stored import VersionRows
-from graphedit.store.versions.bases import on_base, require_base
+from graphedit.store.versions.bases import base_tables, on_base, require_base
 from graphedit.store.versions.manifest import Manifest
 from graphedit.workflow.export import OpenedExport, open_export, plan_export, rows_of_plan
 
@@ -31,7 +33,12 @@ def serving_redis(record: ConversionRecord, given: RedisOptions) -> RedisOptions
 def plan_again(
     original: files.Path, converted: str, record: ConversionRecord, options: ModelOptions
 ) -> tuple[OpenedExport, Plan]:
-    options = dataclasses.replace(options, tables=record.tables, store_as=record.store_as)
+    options = dataclasses.replace(
+        options,
+        tables=record.tables + record.vocabularies,
+        store_as=record.store_as,
+        layout=record.layout,
+    )
     export = open_export(original, options)
     mismatch = f"{export.where} is not the model that {converted} was converted from"
     try:
@@ -51,9 +58,14 @@ def recorded_rows(
     record: ConversionRecord,
 ) -> tuple[VersionRows, Manifest | None]:
     """The rows as that conversion placed them, and the base if any of them are there."""
-    base, changes = None, changed_rows(converted.meta)
-    if changes and record.base_version:
-        keys = VersionKeys(record.key_prefix, record.base_version)
-        base = require_base(client, keys, record.base_digest)
-    keys = VersionKeys(record.key_prefix, record.version)
-    return on_base(rows_of_plan(export, plan, keys, record.base_digest), base, changes), base
+    keys, changes = VersionKeys(record.key_prefix, record.version), changed_rows(converted.meta)
+    rows = rows_of_plan(export, plan, keys, record.base_digest)
+    if not (changes and record.base_version):
+        return rows, None
+    base = require_base(
+        client, VersionKeys(record.key_prefix, record.base_version), record.base_digest
+    )
+    rows = on_base(renumbered(client, rows, base_tables(rows, base), changes)[0], base, changes)
+    if key_prefixes(converted.meta) - {at.own.key_prefix for at in rows.placements.values()}:
+        raise damaged_base(client, next(table for table in rows.tables if table.index))
+    return rows, base

@@ -1,6 +1,7 @@
 """The verification that `convert` and `verify` share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from graphedit.core.options import SampleOptions
 from graphedit.core.reports import VerifyReport
 from graphedit.core.text import counted
 from graphedit.data.sample import make_sample
+from graphedit.data.synthetic import IdSupply
 from graphedit.runtime.child import require_memory_for, run_in_child
 from graphedit.runtime.compare import Tolerance, size_of
 from graphedit.runtime.verification import VerificationJob
@@ -23,11 +25,12 @@ def prepare_sample(
     specs: Mapping[str, SignatureSpec],
     folder: SavedModelFolder,
     table_rows: Iterable[int],
+    known_keys: Mapping[str, Sequence[Any]],
     notify: Callable[[str], None],
 ) -> Sample | None:
     """Reads the rows, and refuses a comparison for which the original would not fit in memory."""
-    id_limit = min((rows for rows in table_rows if rows > 1), default=1)
-    sample = make_sample(options, specs, folder.path, id_limit, notify)
+    id_limit = min((rows for rows in table_rows if rows > 1), default=1 if not known_keys else 1000)
+    sample = make_sample(options, specs, folder.path, IdSupply(id_limit, known_keys), notify)
     if sample and not options.smoke_only:
         require_memory_for(folder.size())
     return sample

@@ -59,6 +59,14 @@ void InferShapes(TF_ShapeInferenceContext* context, TF_Status* status) {
   }
 }
 
+void InferHashShapes(TF_ShapeInferenceContext* context, TF_Status* status) {
+  const Shape shape = Own(tf::NewShapeHandle());
+  tf::ShapeInferenceContextGetInput(context, 0, shape.get(), status);
+  for (int i = 0; i < 2 && !Failed(status); ++i) {
+    tf::ShapeInferenceContextSetOutput(context, i, shape.get(), status);
+  }
+}
+
 TF_OpDefinitionBuilder* Define(const char* name, std::initializer_list<const char*> attributes) {
   TF_OpDefinitionBuilder* op = tf::NewOpDefinitionBuilder(name);
   for (const char* shared :
@@ -75,13 +83,14 @@ TF_OpDefinitionBuilder* Define(const char* name, std::initializer_list<const cha
 }  // namespace
 
 void RegisterDefinitions(TF_Status* status) {
-  TF_OpDefinitionBuilder* lookup = Define(
-      "KvLookup", {"Tids: list({int32, int64})", "Trows: list(type)", "Textras: list(type) >= 0",
-                   "tables: list(string)", "key_prefixes: list(string)",
-                   "base_key_prefixes: list(string)", "base_digest_keys: list(string)",
-                   "base_digests: list(string)", "stored_formats: list(string)",
-                   "table_rows: list(int)", "row_ranks: list(int)", "row_dims: list(int)",
-                   "options: list(string)", "default_ids: list(int)", "max_norms: list(float)"});
+  TF_OpDefinitionBuilder* lookup =
+      Define("KvLookup",
+             {"Tids: list({int32, int64})", "Trows: list(type)", "Textras: list(type) >= 0",
+              "tables: list(string)", "key_prefixes: list(string)",
+              "base_key_prefixes: list(string)", "base_digest_keys: list(string)",
+              "base_digests: list(string)", "stored_formats: list(string)", "table_rows: list(int)",
+              "row_ranks: list(int)", "row_dims: list(int)", "options: list(string)",
+              "default_ids: list(int)", "max_norms: list(float)", "blocks: list(int) = []"});
   for (const char* input : {"ids: Tids", "layouts: Trows", "extras: Textras"}) {
     tf::OpDefinitionBuilderAddInput(lookup, input);
   }
@@ -93,6 +102,15 @@ void RegisterDefinitions(TF_Status* status) {
   TF_OpDefinitionBuilder* check = Define("KvCheck", {});
   tf::OpDefinitionBuilderSetShapeInferenceFunction(check, tf::ShapeInferenceContextSetUnknownShape);
   tf::RegisterOpDefinition(check, status);
+  if (Failed(status)) return;
+
+  TF_OpDefinitionBuilder* hash = tf::NewOpDefinitionBuilder("KvHash");
+  tf::OpDefinitionBuilderAddAttr(hash, "key: list(int)");
+  tf::OpDefinitionBuilderAddInput(hash, "strings: string");
+  tf::OpDefinitionBuilderAddOutput(hash, "low: int64");
+  tf::OpDefinitionBuilderAddOutput(hash, "high: int64");
+  tf::OpDefinitionBuilderSetShapeInferenceFunction(hash, InferHashShapes);
+  tf::RegisterOpDefinition(hash, status);
 }
 
 }  // namespace graphedit

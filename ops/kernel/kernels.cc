@@ -4,11 +4,12 @@
 #include "kernel/attributes.h"
 #include "kernel/ops.h"
 #include "lookup/lookup.h"
+#include "lookup/siphash.h"
 
 namespace graphedit {
 namespace {
 
-constexpr int64_t kModelFormat = 1;
+constexpr int64_t kModelFormat = 2;
 constexpr TF_Code kTensorFlowCodes[kCodeCount] = {
     tf::kOk,          tf::kInvalidArgument,  tf::kFailedPrecondition, tf::kUnauthenticated,
     tf::kUnavailable, tf::kDeadlineExceeded, tf::kFailedPrecondition, tf::kDataLoss,
@@ -32,6 +33,19 @@ Status OpenStore(Attributes& node, RowStore* store, std::vector<Version>* versio
     store->AddVersion(versions->emplace_back(Version{keys[i], digests[i]}));
   }
   return store->Open(attributes);
+}
+
+// `blocks` holds three numbers for each source: its rows, the most in a block, and its stripe.
+Status SetLayout(const std::vector<int64_t>& blocks, size_t index, Source* source) {
+  if (blocks.empty()) return {};
+  if (blocks.size() < 3 * index + 3) return Malformed();
+  const int64_t* shape = &blocks[3 * index];
+  if (shape[0] < 0 || std::min(shape[1], shape[2]) < 1 ||
+      std::max(shape[1], shape[2]) > INT32_MAX) {
+    return Malformed();
+  }
+  source->layout = std::make_shared<PackedLayout>(shape[0], shape[1], shape[2]);
+  return {};
 }
 
 class CallTensors : public Tensors {
@@ -87,6 +101,8 @@ class LookupKernel {
     const auto options = node.Texts("options");
     const auto table_rows = node.Integers("table_rows"), default_ids = node.Integers("default_ids");
     const auto ranks = node.Integers("row_ranks"), dims = node.Integers("row_dims");
+    const auto blocks =
+        node.Integer("format_version") > 1 ? node.Integers("blocks") : std::vector<int64_t>();
     const auto max_norms = node.Floats("max_norms");
     const size_t count = node.Types("Tids").size(),
                  inputs = 2 * count + node.Types("Textras").size();
@@ -114,16 +130,20 @@ class LookupKernel {
       spec.table_rows = table_rows[i];
       spec.default_id = default_ids[i];
       spec.max_norm = max_norms[i];
-      const size_t stored = StoredBytes(spec.format, spec.width, spec.element_bytes);
+      const size_t stored = spec.stored_bytes();
       const bool needs_floats = spec.pooled() || spec.clip || spec.format != Format::kRaw;
-      if (stored == 0 || stored > spec.output_row_bytes() ||
-          (needs_floats && types_[i] != tf::kFloat)) {
+      const bool fits = spec.kind == LookupSpec::Kind::kVocabulary
+                            ? spec.table_rows > 0 && spec.row_shape.empty() && !needs_floats
+                            : stored <= spec.output_row_bytes();
+      if (spec.element_bytes == 0 || !fits || (needs_floats && types_[i] != tf::kFloat)) {
         return Malformed();
       }
-      spec.own = store_.AddSource({tables[i], prefixes[i], stored}, versions[i]);
-      if (!base_prefixes[i].empty()) {
-        spec.base = store_.AddSource({tables[i], base_prefixes[i], stored},
-                                     {base_keys[i], base_digests[i]});
+      Source own{tables[i], prefixes[i], stored}, base{tables[i], base_prefixes[i], stored};
+      RETURN_IF_ERROR(SetLayout(blocks, 2 * i, &own));
+      spec.own = store_.AddSource(own, versions[i]);
+      if (!base.key_prefix.empty()) {
+        RETURN_IF_ERROR(SetLayout(blocks, 2 * i + 1, &base));
+        spec.base = store_.AddSource(base, {base_keys[i], base_digests[i]});
       }
       spec.first_extra = next_extra;
       next_extra += spec.extra_count();
@@ -156,6 +176,37 @@ class CheckKernel {
  private:
   RowStore store_;
   bool enabled_ = true;
+};
+
+// Hashes the strings that a vocabulary is asked for.
+class HashKernel {
+ public:
+  Status Init(Attributes& node) {
+    const std::vector<int64_t> key = node.Integers("key");
+    RETURN_IF_ERROR(node.status());
+    if (key.size() != 2) return Malformed();
+    std::copy(key.begin(), key.end(), key_.begin());
+    return {};
+  }
+
+  Status Compute(TF_OpKernelContext* call) const {
+    CallTensors tensors(call, types_);
+    TensorView strings;
+    RETURN_IF_ERROR(tensors.Input(0, &strings));
+    char* halves[2];
+    for (size_t half : {0, 1}) {
+      RETURN_IF_ERROR(tensors.Allocate(half, strings.shape, 8 * strings.count, &halves[half]));
+    }
+    for (size_t i = 0; i < strings.count; ++i) {
+      const Words hash = SipHash(key_, tf::StringAt(strings.data, i));
+      for (size_t half : {0, 1}) std::memcpy(halves[half] + 8 * i, &hash[half], 8);
+    }
+    return {};
+  }
+
+ private:
+  Words key_{};
+  const std::vector<TF_DataType> types_{tf::kInt64, tf::kInt64};
 };
 
 // No exception may cross into TensorFlow.
@@ -197,6 +248,7 @@ void Register(const char* op, TF_Status* status) {
 void RegisterKernels(TF_Status* status) {
   Register<LookupKernel>("KvLookup", status);
   if (tf::GetCode(status) == tf::kOk) Register<CheckKernel>("KvCheck", status);
+  if (tf::GetCode(status) == tf::kOk) Register<HashKernel>("KvHash", status);
 }
 
 }  // namespace graphedit

@@ -1,4 +1,4 @@
-// Registers the two ops with TensorFlow. Both functions need tf::Bind() to have succeeded.
+// Registers the ops with TensorFlow. Both functions need tf::Bind() to have succeeded.
 #pragma once
 
 #include "kernel/tf_api.h"

@@ -2,11 +2,30 @@
 
 #include <dlfcn.h>
 
+#include <cstring>
+
 namespace graphedit::tf {
 
 #define DEFINE(result, name, arguments) result(*name) arguments = nullptr;
 TF_FUNCTIONS(DEFINE)
 #undef DEFINE
+
+// TF_TString takes 24 bytes. Its first two bits tell its form, and its size follows them.
+std::string_view StringAt(const char* data, size_t index) {
+  const char* string = data + 24 * index;
+  uint64_t words[3];
+  std::memcpy(words, string, sizeof words);
+  switch (words[0] & 3) {
+    case 0:  // Small.
+      return {string + 1, (words[0] & 0xFF) >> 2};
+    case 1:  // On the heap.
+      return {reinterpret_cast<const char*>(words[2]), words[0] >> 2};
+    case 2:  // At an offset from itself.
+      return {string + (words[0] >> 32), (words[0] & 0xFFFFFFFF) >> 2};
+    default:  // A view.
+      return {reinterpret_cast<const char*>(words[1]), words[0] >> 2};
+  }
+}
 
 #ifdef GRAPHEDIT_LINKED
 

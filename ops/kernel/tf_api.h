@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #ifdef GRAPHEDIT_LINKED
 #include "tensorflow/c/kernels.h"
@@ -29,6 +30,7 @@ enum TF_Code : unsigned {};
 // clang-format off
 #define TF_CONSTANTS(X)                                                                             \
   X(TF_DataType, kFloat, TF_FLOAT, 1)                                                               \
+  X(TF_DataType, kInt64, TF_INT64, 9)                                                               \
   X(TF_Code, kOk, TF_OK, 0)                                                                         \
   X(TF_Code, kInvalidArgument, TF_INVALID_ARGUMENT, 3)                                              \
   X(TF_Code, kDeadlineExceeded, TF_DEADLINE_EXCEEDED, 4)                                            \
@@ -115,6 +117,9 @@ TF_FUNCTIONS(DECLARE)
 
 // Finds the functions above. Returns the name of one that the process lacks, or null.
 const char* Bind();
+
+// An element of a string tensor. Older releases export no function for this.
+std::string_view StringAt(const char* data, size_t index);
 
 class OwnedStatus {
  public:

@@ -2,10 +2,13 @@
 
 #include <cstring>
 
+#include "lookup/buckets.h"
 #include "lookup/segments.h"
 
 namespace graphedit {
 namespace {
+
+using Kind = LookupSpec::Kind;
 
 Status Invalid(std::string why) { return {Code::kInvalid, std::move(why)}; }
 
@@ -39,12 +42,14 @@ class Lookup {
       if (changed_.count * changed_.element_bytes * 8 < static_cast<size_t>(spec_.table_rows)) {
         return Invalid("the record of changed rows is too short");
       }
+      RETURN_IF_ERROR(
+          spec_.own->layout->Learn(changed_.data, changed_.count * changed_.element_bytes));
     }
     if (spec_.pooled()) {
       RETURN_IF_ERROR(PreparePooled(budget));
     } else {
       RETURN_IF_ERROR(Allocate(std::move(ids_.shape), ids_.count));
-      RETURN_IF_ERROR(spec_.kind == LookupSpec::Kind::kHash ? PrepareHash() : PrepareGather());
+      RETURN_IF_ERROR(spec_.kind == Kind::kGather ? PrepareGather() : PrepareKeyed(budget));
     }
     end_request_ = requests_.size();
     return {};
@@ -52,6 +57,7 @@ class Lookup {
 
   // Turns the fetched rows into the output.
   void Finish() {
+    if (spec_.kind == Kind::kVocabulary) return FinishVocabulary();
     for (size_t i = first_request_; spec_.format != Format::kRaw && i < end_request_; ++i) {
       ExpandInPlace(spec_.format, spec_.width, requests_[i].destination);
     }
@@ -103,34 +109,102 @@ class Lookup {
     return {};
   }
 
+  // The kinds in which an unknown key gives the default value.
+  Status PrepareKeyed(Budget& budget) {
+    RETURN_IF_ERROR(Extra(spec_.kind == Kind::kHash, &default_));
+    default_per_key_ = default_.count == ids_.count * spec_.width;
+    if (default_.element_bytes != spec_.element_bytes ||
+        (!default_per_key_ && default_.count != spec_.width)) {
+      return Invalid("the default value is neither one row nor a row for each key");
+    }
+    if (spec_.kind == Kind::kVocabulary) return PrepareVocabulary(budget);
+    return spec_.kind == Kind::kHash ? PrepareHash() : PrepareOptional();
+  }
+
+  void Write(size_t i, const char* row) {
+    std::memcpy(output_ + i * spec_.output_row_bytes(), row, spec_.output_row_bytes());
+  }
+
+  const char* DefaultFor(size_t i) const {
+    return default_.data + (default_per_key_ ? i * spec_.output_row_bytes() : 0);
+  }
+
   Status PrepareHash() {
-    TensorView keys, fallback;
+    TensorView keys;
     RETURN_IF_ERROR(Extra(0, &keys));
-    RETURN_IF_ERROR(Extra(1, &fallback));
     if (keys.element_bytes != 8 || keys.count != static_cast<size_t>(spec_.table_rows)) {
       return Invalid("the model's copy of the keys is not the one that it was converted with");
     }
-    const bool per_key = fallback.count == ids_.count * spec_.width;
-    if (fallback.element_bytes != spec_.element_bytes ||
-        (!per_key && fallback.count != spec_.width)) {
-      return Invalid("the default value is neither one row nor a row for each key");
-    }
-    const size_t bytes = spec_.output_row_bytes();
     const auto *begin = reinterpret_cast<const int64_t*>(keys.data), *end = begin + keys.count;
     for (size_t i = 0; i < ids_.count; ++i) {
       const int64_t id = ids_.Integer(i);
       const int64_t* found = std::lower_bound(begin, end, id);
       if (found != end && *found == id) {
-        Request(id, found - begin, output_ + i * bytes);
+        Request(id, found - begin, output_ + i * spec_.output_row_bytes());
       } else {
-        std::memcpy(output_ + i * bytes, fallback.data + (per_key ? i * bytes : 0), bytes);
+        Write(i, DefaultFor(i));
       }
     }
     return {};
   }
 
+  Status PrepareOptional() {
+    for (size_t i = 0; i < ids_.count; ++i) {
+      if (const int64_t id = ids_.Integer(i); InRange(id)) {
+        Request(id, id, output_ + i * spec_.output_row_bytes());
+      } else if (id == -1) {
+        Write(i, DefaultFor(i));
+      } else {
+        return OutOfRange(id);
+      }
+    }
+    return {};
+  }
+
+  int64_t Bucket(size_t i, size_t choice) const {
+    return BucketOf(ids_.Integer(i), spec_.default_id, choice, spec_.table_rows);
+  }
+
+  // Asks for both buckets of each key, or for all of a resident vocabulary's.
+  Status PrepareVocabulary(Budget& budget) {
+    if (spec_.strings) {
+      RETURN_IF_ERROR(Extra(1, &high_));
+      if (high_.count != ids_.count || high_.element_bytes != 8) {
+        return Invalid("the halves of the keys' hashes differ in number");
+      }
+    }
+    if (spec_.resident && spec_.resident->buckets) return {};
+    const size_t count = spec_.resident ? spec_.table_rows : 2 * ids_.count;
+    const size_t bytes = spec_.stored_bytes();
+    RETURN_IF_ERROR(budget.Spend(count - std::min(count, ids_.count), 2 * bytes));
+    buckets_.reset(new char[count * bytes]);
+    for (size_t i = 0; i < count; ++i) {
+      const int64_t bucket = spec_.resident ? i : Bucket(i / 2, i % 2);
+      Request(bucket, bucket, &buckets_[i * bytes]);
+    }
+    return {};
+  }
+
+  void FinishVocabulary() {
+    if (char* none = nullptr;
+        spec_.resident && buckets_ &&
+        spec_.resident->buckets.compare_exchange_strong(none, buckets_.get())) {
+      (void)buckets_.release();
+    }
+    const char* buckets = spec_.resident ? spec_.resident->buckets.load() : buckets_.get();
+    const size_t bytes = spec_.stored_bytes();
+    for (size_t i = 0; i < ids_.count; ++i) {
+      const char *value = nullptr, *high = spec_.strings ? high_.data + 8 * i : nullptr;
+      for (size_t choice = 0; choice < 2 && !value; ++choice) {
+        const size_t place = spec_.resident ? Bucket(i, choice) : 2 * i + choice;
+        value = FindInBucket(buckets + place * bytes, spec_.slot_bytes(), ids_.Integer(i), high);
+      }
+      Write(i, value ? value : DefaultFor(i));
+    }
+  }
+
   Status PreparePooled(Budget& budget) {
-    const bool safe = spec_.kind == LookupSpec::Kind::kSafe;
+    const bool safe = spec_.kind == Kind::kSafe;
     TensorView positions, dense_shape, weights;
     RETURN_IF_ERROR(Extra(0, &positions));
     if (safe) RETURN_IF_ERROR(Extra(1, &dense_shape));
@@ -164,7 +238,9 @@ class Lookup {
   Tensors& tensors_;
   std::vector<RowRequest>& requests_;
   size_t first_request_ = 0, end_request_ = 0;
-  TensorView ids_, changed_;
+  TensorView ids_, changed_, default_, high_;
+  bool default_per_key_ = false;
+  std::unique_ptr<char[]> buckets_;
   char* output_ = nullptr;
   Segments segments_;
   std::unique_ptr<float[]> unpooled_;

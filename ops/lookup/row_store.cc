@@ -64,9 +64,12 @@ void RowStore::AddVersion(const Version& version) {
 
 const Source* RowStore::AddSource(Source source, const Version& version) {
   AddVersion(version);
+  // Lookups of one table share its source, and with that a delta's ranks.
+  const auto [known, is_new] = by_prefix_.try_emplace({source.key_prefix, source.row_bytes});
+  if (!is_new) return known->second;
   source.cache_space = RowCache::Space(location_ + '\0' + source.key_prefix + '\0' +
                                        version.digest + '\0' + std::to_string(source.row_bytes));
-  return &sources_.emplace_back(std::move(source));
+  return known->second = &sources_.emplace_back(std::move(source));
 }
 
 Status RowStore::Fill(const std::vector<RowRequest>& rows) const {

@@ -41,6 +41,7 @@ class RowStore {
   std::shared_ptr<Counters> counters_;
   std::vector<Version> versions_;
   std::deque<Source> sources_;
+  std::map<std::pair<std::string, size_t>, const Source*> by_prefix_;
 };
 
 }  // namespace graphedit

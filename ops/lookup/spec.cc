@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "lookup/buckets.h"
+
 namespace graphedit {
 
 Status LookupSpec::ParseOptions(const std::string& words) {
@@ -13,6 +15,14 @@ Status LookupSpec::ParseOptions(const std::string& words) {
       kind = Kind::kSegments;
     else if (word == "safe")
       kind = Kind::kSafe;
+    else if (word == "vocabulary")
+      kind = Kind::kVocabulary;
+    else if (word == "optional")
+      kind = Kind::kOptional;
+    else if (word == "strings")
+      strings = true;
+    else if (word == "resident")
+      resident = std::make_shared<Resident>();
     else if (word == "sum")
       combiner = Combiner::kSum;
     else if (word == "mean")
@@ -34,15 +44,23 @@ Status LookupSpec::ParseOptions(const std::string& words) {
     else
       return {Code::kConfig, "unknown lookup option '" + word + "'. Upgrade the op library"};
   }
-  if ((weighted && !pooled()) || (positive_weights && !weighted)) {
+  if ((weighted && !pooled()) || (positive_weights && !weighted) ||
+      (kind == Kind::kVocabulary ? clip : strings || resident)) {
     return {Code::kConfig, "the lookup options '" + words + "' do not go together"};
   }
   return {};
 }
 
+size_t LookupSpec::stored_bytes() const {
+  if (kind == Kind::kVocabulary) return kSlotsPerBucket * slot_bytes();
+  return StoredBytes(format, width, element_bytes);
+}
+
 size_t LookupSpec::extra_count() const {
-  const size_t for_kind = kind == Kind::kGather ? 0 : kind == Kind::kSegments ? 1 : 2;
-  return for_kind + weighted + (base != nullptr);
+  const size_t for_kind = kind == Kind::kGather                        ? 0
+                          : kind == Kind::kHash || kind == Kind::kSafe ? 2
+                                                                       : 1;
+  return for_kind + weighted + strings + (base != nullptr);
 }
 
 }  // namespace graphedit

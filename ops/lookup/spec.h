@@ -14,15 +14,21 @@ namespace graphedit {
 // The limits of one call, far above real requests. Past them it is refused before any work.
 constexpr size_t kMaxRequestRows = size_t{1} << 24, kMaxRequestBytes = size_t{1} << 32;
 
+// All the buckets of a small vocabulary, from the first call that has fetched them.
+struct Resident {
+  ~Resident() { delete[] buckets; }
+  std::atomic<char*> buckets = nullptr;
+};
+
 // docs/formats.md describes each option and the extra inputs that it brings.
 struct LookupSpec {
-  enum class Kind { kGather, kHash, kSegments, kSafe };
+  enum class Kind { kGather, kHash, kSegments, kSafe, kVocabulary, kOptional };
 
   Kind kind = Kind::kGather;
   Combiner combiner = Combiner::kSum;
   bool wrap = false, weighted = false, positive_weights = false, divide_no_nan = false;
-  bool zero_empty = false, clip = false;
-  int64_t default_id = 0;
+  bool zero_empty = false, clip = false, strings = false;
+  int64_t default_id = 0;  // For a vocabulary, its seed.
   float max_norm = 0;
 
   int64_t table_rows = 0;
@@ -31,12 +37,15 @@ struct LookupSpec {
   Format format = Format::kRaw;
   const Source* own = nullptr;
   const Source* base = nullptr;  // Holds the rows that a delta did not change.
+  std::shared_ptr<Resident> resident;
 
   size_t first_extra = 0;  // The node's input at which this lookup's extra inputs start.
 
   Status ParseOptions(const std::string& words);
   bool pooled() const { return kind == Kind::kSegments || kind == Kind::kSafe; }
   size_t output_row_bytes() const { return width * element_bytes; }
+  size_t slot_bytes() const { return (strings ? 16 : 8) + element_bytes; }
+  size_t stored_bytes() const;
   size_t extra_count() const;
 };
 

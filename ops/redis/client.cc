@@ -68,9 +68,10 @@ class Fetcher {
   }
 
   std::vector<Transfer> PlanSingle() {
+    const auto style = request_.packed() ? Exchange::Style::kGet : Exchange::Style::kMget;
     std::vector<Transfer> transfers;
-    transfers.emplace_back(topology_.seed(), Exchange(request_, Exchange::Style::kMget,
-                                                      std::move(pending_), vouched_));
+    transfers.emplace_back(topology_.seed(),
+                           Exchange(request_, style, std::move(pending_), vouched_));
     return transfers;
   }
 
@@ -125,7 +126,7 @@ class Fetcher {
       const std::string& name = transfer.server->name();
       const Status& fault = exchange.server_error.ok() ? transfer.status : exchange.server_error;
       if (!fault.ok() && !fault.transient()) return fault.WithContext(name);
-      if (exchange.found_cluster) topology_.SetClustered();
+      if (exchange.found_cluster || !exchange.redirects.empty()) topology_.SetClustered();
       bool counts = fault.ok() && !exchange.found_cluster;
       if (counts) {
         RETURN_IF_ERROR(exchange.version_error.WithContext(name));
@@ -261,7 +262,7 @@ Status Client::Fetch(const std::vector<RowRequest>& rows, const std::vector<Vers
   const Request request{rows, versions};
   std::vector<size_t> items(rows.size());
   std::iota(items.begin(), items.end(), 0);
-  return Fetcher(topology_, request, std::move(items), true, deadline)
+  return Fetcher(topology_, request, std::move(items), !request.packed(), deadline)
       .Run(retries, std::move(meanwhile));
 }
 

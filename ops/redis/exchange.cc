@@ -7,20 +7,28 @@
 namespace graphedit {
 namespace {
 
+constexpr char kRestore[] = ". Restore the rows with `graphedit upload`";
+
 char* Put(char* out, std::string_view text) {
-  std::memcpy(out, text.data(), text.size());
+  std::copy(text.begin(), text.end(), out);
   return out + text.size();
 }
 
-// Needs room for the longest id, whatever this one's length.
-char* PutRowKey(char* at, const RowRequest& row) {
-  const std::string& prefix = row.source->key_prefix;
+// Needs room for the longest number, whatever this one's length.
+char* PutArgument(char* at, std::string_view prefix, int64_t number) {
   char digits[kMaxIdChars] = {};
-  const size_t count = WriteId(row.key_number(), digits);
+  const size_t count = WriteId(number, digits);
   *at++ = '$';
   at = Put(Put(at + WriteId(static_cast<int64_t>(prefix.size() + count), at), "\r\n"), prefix);
   std::memcpy(at, digits, sizeof digits);  // A fixed size needs no call.
   return Put(at + count, "\r\n");
+}
+
+char* PutRangeCommand(char* at, const RowRequest& row) {
+  const Place place = row.place();
+  const auto bytes = static_cast<int64_t>(row.source->row_bytes);
+  at = PutArgument(Put(at, "*4\r\n$8\r\nGETRANGE\r\n"), row.source->key_prefix, place.key);
+  return PutArgument(PutArgument(at, "", place.turn * bytes), "", (place.turn + 1) * bytes - 1);
 }
 
 void KeepFirst(Status* kept, Status error) {
@@ -45,7 +53,7 @@ int Request::SlotOf(size_t item, std::string* scratch) const {
   if (!IsRow(item)) return graphedit::SlotOf(KeyOf(item));
   char digits[kMaxIdChars];
   scratch->assign(rows[item].source->key_prefix)
-      .append(digits, WriteId(rows[item].key_number(), digits));
+      .append(digits, WriteId(rows[item].place().key, digits));
   return graphedit::SlotOf(*scratch);
 }
 
@@ -83,30 +91,33 @@ bool Exchange::has_commands() const {
 
 void Exchange::EncodeNext(std::string* out) {
   const size_t stop = batches_[sent_++].end;
-  std::string_view command = "*1\r\n$6\r\nASKING\r\n*2\r\n$3\r\nGET\r\n";
+  const std::string_view asking = style_ == Style::kAskingGet ? "*1\r\n$6\r\nASKING\r\n" : "";
+  const std::string_view get = style_ == Style::kMget ? "" : "*2\r\n$3\r\nGET\r\n";
   out->clear();
   if (style_ == Style::kMget) {
     AppendArrayHeader(1 + stop - encoded_, out);
     AppendBulk("MGET", out);
-    command = "";
-  } else if (style_ == Style::kGet) {
-    command = "*2\r\n$3\r\nGET\r\n";
   }
   // The hot loop of every uncached request, hence the raw pointer. Rows come before digests.
+  const bool packed = request_.packed();
+  const size_t most = asking.size() + 20 + (packed ? 3 : 1) * (2 * kMaxIdChars + 8);
   size_t room = out->size(), rows_end = encoded_;
   for (; rows_end < stop && request_.IsRow(items_[rows_end]); ++rows_end) {
-    const Source& source = *request_.rows[items_[rows_end]].source;
-    room += command.size() + source.key_prefix.size() + 2 * kMaxIdChars + 8;
+    room += most + request_.rows[items_[rows_end]].source->key_prefix.size();
   }
   const size_t start = out->size();
   out->resize(room);
   char* at = out->data() + start;
   for (; encoded_ < rows_end; ++encoded_) {
-    at = PutRowKey(command.empty() ? at : Put(at, command), request_.rows[items_[encoded_]]);
+    const RowRequest& row = request_.rows[items_[encoded_]];
+    if (!asking.empty()) at = Put(at, asking);
+    at = packed ? PutRangeCommand(at, row)
+                : PutArgument(get.empty() ? at : Put(at, get), row.source->key_prefix,
+                              row.place().key);
   }
   out->resize(at - out->data());
   for (; encoded_ < stop; ++encoded_) {
-    AppendBulk(request_.KeyOf(items_[encoded_]), &out->append(command));
+    AppendBulk(request_.KeyOf(items_[encoded_]), &out->append(asking).append(get));
   }
 }
 
@@ -169,10 +180,12 @@ bool Exchange::AcceptRow(const RowRequest& row, const ReplyValue& value) {
   if (present && value.text.size() == row.source->row_bytes) {
     std::memcpy(row.destination, value.text.data(), value.text.size());
   } else if (row_error.ok()) {
-    const std::string fault = !present ? " is missing"
-                                       : " has " + std::to_string(value.text.size()) +
-                                             " bytes, not " + std::to_string(row.source->row_bytes);
-    row_error = {Code::kRow, Describe(row) + fault + ". Restore the rows with `graphedit upload`"};
+    // A range of a key that is absent is empty.
+    const bool absent = !present || (value.text.empty() && request_.packed());
+    const std::string fault = absent ? " is missing"
+                                     : " has " + std::to_string(value.text.size()) +
+                                           " bytes, not " + std::to_string(row.source->row_bytes);
+    row_error = {Code::kRow, Describe(row) + fault + kRestore};
   }
   return present || value.type == ReplyType::kNil;
 }
@@ -195,6 +208,11 @@ bool Exchange::AcceptDigest(size_t item, const ReplyValue& value) {
 }
 
 bool Exchange::AcceptError(size_t item, std::string_view text) {
+  if (request_.IsRow(item) && StartsWith(text, "WRONGTYPE")) {
+    KeepFirst(&row_error,
+              {Code::kRow, Describe(request_.rows[item]) + " is of the wrong type" + kRestore});
+    return true;
+  }
   const bool ask = StartsWith(text, "ASK ");
   if (style_ == Style::kMget || (!ask && !StartsWith(text, "MOVED "))) {
     if (!server_error.ok()) return true;

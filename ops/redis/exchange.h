@@ -18,6 +18,8 @@ struct Request {
 
   size_t DigestItem(size_t version) const { return rows.size() + version * kPerVersion; }
   size_t CopyItem(size_t version, size_t copy) const { return DigestItem(version) + 1 + copy; }
+  // All of a request's rows have one layout.
+  bool packed() const { return !rows.empty() && rows[0].source->layout->packed(); }
   bool IsRow(size_t item) const { return item < rows.size(); }
   bool IsCopy(size_t item) const { return !IsRow(item) && (item - rows.size()) % kPerVersion; }
   const Version& VersionOf(size_t item) const {
@@ -41,6 +43,7 @@ struct Redirect {
 class Exchange : public ReplySink {
  public:
   // A cluster refuses an MGET over several slots, and wants ASKING before each redirected read.
+  // Packed rows always take a command each, which is then GETRANGE.
   enum class Style { kMget, kGet, kAskingGet };
   // Small commands keep Redis responsive, and let it work while the next one is encoded.
   static constexpr size_t kKeysPerCommand = 512, kBytesPerCommand = 1 << 19;

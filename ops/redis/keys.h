@@ -24,7 +24,7 @@ struct RowRequest {
   int64_t id;
   char* destination;
 
-  int64_t key_number() const { return source->layout->KeyNumber(id); }
+  Place place() const { return source->layout->Find(id); }
 };
 
 constexpr size_t kMaxIdChars = 20;
@@ -36,7 +36,7 @@ inline size_t WriteId(int64_t id, char* out) {
 
 inline std::string RowKey(const RowRequest& row) {
   char digits[kMaxIdChars];
-  return row.source->key_prefix + std::string(digits, WriteId(row.key_number(), digits));
+  return row.source->key_prefix + std::string(digits, WriteId(row.place().key, digits));
 }
 
 }  // namespace graphedit

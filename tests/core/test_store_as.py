@@ -22,6 +22,7 @@ def test_rows_shrink_and_the_change_is_measured(convert, store, tmp_path, name, 
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.usefixtures("layouts")
 def test_every_16_bit_value_comes_back_exactly(convert, tmp_path, dtype):
     table = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32).reshape(-1, 64)
     path = convert(models.lookups(tmp_path / "1", t=table), store_as=np.dtype(dtype).name).path
@@ -70,3 +71,11 @@ def test_rounding_passes_and_a_wrong_row_fails_at_any_scale(
     store.set("1_0_7", bytes(store.strlen("1_0_7")))
     verdict = graphedit.verify(original, report.path, rows)
     assert not verdict.passed and ("1_0_7" if squashed else "differs") in verdict.verdict
+
+
+@pytest.mark.usefixtures("layouts")
+def test_a_delta_of_smaller_rows(convert, server, tmp_path):
+    convert(models.lookups(tmp_path / "1", t=TABLE), store_as="int8")
+    second = models.lookups(tmp_path / "2", t=models.changed(TABLE, 3, 150))
+    report = convert(second, store_as="int8", base_version=1, test_data_path={"t": np.arange(200)})
+    assert report.verification.passed and graphedit.versions(server.url)[1].bytes == 2 * 36

@@ -84,6 +84,7 @@ def test_safe_lookups_of_sequences_collapse(convert, tmp_path):
     assert_same(original, path, *requests(-3, (2, 3)), loaders=[Session], rtol=RTOL)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_plain_sparse_lookups_collapse(convert, tmp_path):
     original = pooling_model(tmp_path / "1", tf.nn.embedding_lookup_sparse, [{}, {"max_norm": 2.0}])
     path = convert(original).path

@@ -86,7 +86,7 @@ def test_no_output_differs(convert, tmp_path, seed):
         lambda ids: [first(ids), tf.gather(composer.root.always, ids)],
         other=other,
     )
-    report = convert(original)
+    report = convert(original, layout=("keys", "packed")[seed % 2])
     moved = {table.name for table in report.tables if table.moves}
     assert moved == {"always", *composer.looked_up - composer.read_whole}
     generator = np.random.default_rng(seed)

@@ -22,6 +22,7 @@ def mgets(store):
     return store.info("commandstats").get("cmdstat_mget", {"calls": 0})["calls"]
 
 
+@pytest.mark.usefixtures("layouts")
 def test_any_dtype_row_shape_and_id_shape(convert, tmp_path):
     tables = {
         name: (values(20, *shape) * 50).astype(tf.as_dtype(name).as_numpy_dtype)
@@ -64,6 +65,7 @@ def test_output_shapes_are_static(convert, tmp_path):
 
 
 @pytest.mark.parametrize("bad", [-1, 300, 2**62])
+@pytest.mark.usefixtures("layouts")
 def test_an_id_out_of_range_is_invalid(simple, convert, bad):
     served = Session(convert(simple).path)
     with pytest.raises(
@@ -80,6 +82,7 @@ def test_all_tables_share_one_command_without_duplicates(simple, convert, store)
     assert store.info()["keyspace_hits"] in (4, 5)  # The digest too; twice on a new connection.
 
 
+@pytest.mark.usefixtures("layouts")
 def test_concurrent_callers_get_their_own_rows(simple, convert):
     os.environ["GRAPHEDIT_CACHE_MB"] = "1"
     served = Session(convert(simple).path)

@@ -34,3 +34,8 @@ def test_it_serves_a_default_conversion_and_a_delta(simple, convert, servers, re
         path = convert(original, servers[0].url, base_version=base).path
         for answer in released(path, users=list(range(300)), items=[1]):
             assert answer["users"].tolist() == table.tolist()
+
+
+def test_it_refuses_a_packed_model_at_load(simple, convert, released):
+    path = convert(simple, layout="packed").path
+    assert "the model has format 2" in released(path, users=[1], items=[1])

@@ -32,6 +32,7 @@ def relay(path, server):
 
 
 @pytest.mark.parametrize("loader", [Session, Eager])
+@pytest.mark.usefixtures("layout")
 def test_loading_checks_redis_unless_told_not_to(path, store, server, loader):
     store.flushall()
     with pytest.raises(tf.errors.OpError, match="does not hold this model's version"):
@@ -82,6 +83,7 @@ def test_a_bad_reply_is_an_error_and_service_resumes(path, relay, change, messag
     assert_serves(served)
 
 
+@pytest.mark.usefixtures("layout")
 def test_a_late_reply_fails_and_never_answers_a_later_request(path, relay):
     served, release = Session(path), threading.Event()
     assert_serves(served)
@@ -93,6 +95,7 @@ def test_a_late_reply_fails_and_never_answers_a_later_request(path, relay):
         assert served(users=[row], items=[])["users"].tobytes() == USERS[row].tobytes()
 
 
+@pytest.mark.usefixtures("layout")
 def test_a_dropped_connection_is_retried_unseen(path, relay):
     served = Session(path)
     assert_serves(served)
@@ -116,6 +119,7 @@ def test_a_restart_within_the_deadline_is_unseen(path, server, store):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.usefixtures("layout")
 def test_requests_fail_fast_during_an_outage_and_resume_after_it(path, server, store, frozen):
     served = Session(path)
     store.save()
@@ -173,6 +177,7 @@ def test_a_short_timeout_fails_no_more_patient_model(path, relay):
     assert not error_of(patient)
 
 
+@pytest.mark.usefixtures("layout")
 def test_a_lookup_larger_than_the_free_memory_evicts_nothing(convert, store, tmp_path):
     table = models.values(1000, 16384)
     served = Session(convert(models.lookups(tmp_path / "1", t=table), time_out=60_000).path)

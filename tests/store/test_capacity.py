@@ -8,6 +8,7 @@ import redis
 from support import models
 from support.models import assert_serves, values
 from support.relay import Relay
+from support.stores import row_keys
 
 import graphedit
 from graphedit.store.redis.local import RedisServer
@@ -17,7 +18,9 @@ pytestmark = pytest.mark.usefixtures("unverified")
 
 
 @pytest.mark.parametrize("tells", [True, False])
-def test_publishing_waits_for_a_replica(simple, convert, server, store, tmp_path, stall, tells):
+def test_publishing_waits_for_a_replica(
+    layouts, simple, convert, server, store, tmp_path, stall, tells
+):
     store.config_set("repl-diskless-sync-delay", 0)
     flowing = threading.Event()
     with Relay(server.port) as relay, RedisServer("--save", "") as replica:
@@ -35,14 +38,14 @@ def test_publishing_waits_for_a_replica(simple, convert, server, store, tmp_path
         flowing.set()
         wait_until(lambda: store.set("ready", 1) and store.wait(1, 100))
         convert(simple)
-        assert len(copy.keys("1_*")) == 350 and copy.exists("1:digest")
+        assert len(row_keys([replica], "1")) == layouts and copy.exists("1:digest")
 
 
-def test_every_primary_waits_for_its_own_replica(simple, convert, real_redis):
+def test_every_primary_waits_for_its_own_replica(layouts, simple, convert, real_redis):
     with cluster(replicas=1) as nodes:
         convert(simple, nodes[0].url)
         clients = [redis.Redis("127.0.0.1", node.port) for node in nodes]
-        assert sum(len(client.keys("1_*")) for client in clients[3:]) == 350
+        assert len(row_keys(nodes[3:], "1")) == layouts
         assert all(c.info("commandstats")["cmdstat_set"]["calls"] for c in clients[:3])
         for node in nodes[3:]:
             node.process.send_signal(signal.SIGSTOP)
@@ -95,3 +98,18 @@ def test_the_smallest_node_decides(large, convert, nodes):
     leave_room(redis.Redis("127.0.0.1", nodes[1].port), 5)
     with pytest.raises(graphedit.GraphEditError, match="the rows need about"):
         convert(large, nodes[0].url)
+
+
+@pytest.mark.parametrize("cause", ["too large", "a low estimate", "resumed"])
+def test_a_packed_upload_evicts_nothing(simple, large, convert, server, store, monkeypatch, cause):
+    path = convert(simple).path
+    if cause == "resumed":
+        graphedit.MetaGraphEditor(None, large, server.url, layout="packed").upload()
+        store.delete(*(key for _, key in row_keys([server], "2")[10:]))
+    if cause == "a low estimate":
+        monkeypatch.setattr("graphedit.store.rows.packed.key_bytes", lambda *_: 1)
+    leave_room(store, 10)
+    with pytest.raises(graphedit.GraphEditError, match="left under its maxmemory"):
+        convert(large, layout="packed")
+    assert store.info()["evicted_keys"] == 0
+    assert_serves(path)

@@ -11,6 +11,7 @@ import pytest
 import redis
 from support import models
 from support.models import Session, assert_serves, error_of
+from support.stores import row_keys
 
 import graphedit
 from tools.cluster import cluster, wait_until
@@ -43,9 +44,9 @@ def traffic(served):
         asking.result()
 
 
-def test_any_node_leads_to_all_and_they_are_asked_at_once(simple, convert, nodes):
+def test_any_node_leads_to_all_and_they_are_asked_at_once(layouts, simple, convert, nodes):
     path = convert(simple, nodes[1].url, time_out=30_000).path
-    assert all(client(node).dbsize() > 50 for node in nodes)
+    assert all(client(node).dbsize() > 100 for node in nodes)
     assert_serves(served := Session(path))
     for frozen in nodes:  # Whichever node is slow, the others have been asked already.
         others = [client(node) for node in nodes if node is not frozen]
@@ -57,10 +58,11 @@ def test_any_node_leads_to_all_and_they_are_asked_at_once(simple, convert, nodes
             frozen.process.send_signal(signal.SIGCONT)
 
     assert graphedit.upload(simple, path, nodes[0].url, check=True).passed
-    assert graphedit.drop(nodes[2].url, model_version=1, yes=True).keys_deleted == 350
+    assert graphedit.drop(nodes[2].url, model_version=1, yes=True).keys_deleted == layouts
     assert sum(client(node).dbsize() for node in nodes) == 0
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_slot_in_mid_migration_is_followed(simple, convert, nodes):
     """A hash tag puts every key in that one slot."""
     path = convert(simple, nodes[0].url, key_prefix="{b}").path
@@ -74,6 +76,7 @@ def test_a_slot_in_mid_migration_is_followed(simple, convert, nodes):
     assert_serves(convert(simple, nodes[2].url, key_prefix="{b}", model_version=2).path)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_no_request_or_upload_fails_during_a_reshard(simple, convert, nodes, tmp_path):
     served = Session(convert(simple, nodes[0].url, time_out=10_000).path)
     original = models.lookups(tmp_path / "2", table=(table := models.values(40_000, 4)))
@@ -81,14 +84,15 @@ def test_no_request_or_upload_fails_during_a_reshard(simple, convert, nodes, tmp
         f"redis-cli --cluster reshard {nodes[0].url} --cluster-from {node_id(nodes[0])} "
         f"--cluster-to {node_id(nodes[1])} --cluster-slots 3000 --cluster-yes"
     )
-    before = len(client(nodes[0]).keys("1_*"))
+    before = len(row_keys(nodes[:1], "1"))
     with traffic(served), subprocess.Popen(command.split(), stdout=subprocess.DEVNULL) as reshard:
         path = convert(original, nodes[0].url, time_out=10_000, max_upload_mb_per_s=2).path
-    assert reshard.returncode == 0 and len(client(nodes[0]).keys("1_*")) < before
+    assert reshard.returncode == 0 and len(row_keys(nodes[:1], "1")) < before
     assert_serves(path, table=table)
 
 
 @pytest.mark.parametrize("prefix", ["", "{b}"])  # With this hash tag, no redirect is ever seen.
+@pytest.mark.usefixtures("layouts")
 def test_service_resumes_after_a_failover(simple, convert, real_redis, prefix):
     with cluster("--cluster-node-timeout", "1500", replicas=1) as nodes:
         served = Session(path := convert(simple, nodes[0].url, key_prefix=prefix).path)
@@ -114,12 +118,15 @@ def test_service_resumes_after_a_failover(simple, convert, real_redis, prefix):
 
 
 def ids_on(node):
-    return sorted(int(key.split(b"_")[2]) for key in client(node).keys("1_1_*"))
+    held = b"".join(store.get(key) for store, key in row_keys([node], "1"))
+    return [number for number, row in enumerate(models.USERS) if row.tobytes() in held]
 
 
 @pytest.mark.parametrize("slot_map", [True, False])
 @pytest.mark.parametrize("held", ["another model", "nothing"])
-def test_a_stale_shard_gives_errors_and_no_wrong_row(simple, nodes, tmp_path, held, slot_map):
+def test_a_stale_shard_gives_errors_and_no_wrong_row(
+    layout, layouts, simple, nodes, tmp_path, held, slot_map
+):
     old = models.lookups(tmp_path / "old" / "1", users=models.USERS + 1, items=models.ITEMS)
     graphedit.convert(old, tmp_path / "a", nodes[0].url)
     stale = [{k: client(node).dump(k) for k in client(node).keys("*")} for node in nodes]
@@ -130,19 +137,22 @@ def test_a_stale_shard_gives_errors_and_no_wrong_row(simple, nodes, tmp_path, he
     for node, snapshot in zip(nodes, stale, strict=True):
         current, ids = {k: client(node).dump(k) for k in client(node).keys("*")}, ids_on(node)
         running = Session(path)
+        client(node).flushall()
         for key, value in snapshot.items():  # "Nothing" vouches for rows of an unfinished upload.
             client(node).restore(key, 0, value, replace=True)
             if held == "nothing" and b":digest" in key:
                 client(node).delete(key)
         with pytest.raises(models.tf.errors.FailedPreconditionError, match=node.url):
             Session(path)
-        with pytest.raises(models.tf.errors.FailedPreconditionError, match=node.url):
+        kind = "FailedPreconditionError" if layout == "keys" else "DataLossError"
+        with pytest.raises(getattr(models.tf.errors, kind), match=node.url):
             running(users=ids[:1], items=[])
         for key, value in current.items():
             client(node).restore(key, 0, value, replace=True)
         assert_serves(running)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_request_needs_only_the_nodes_that_hold_its_rows(simple, convert, nodes):
     served = Session(convert(simple, nodes[0].url).path)
     lost = next(node for node in nodes if client(node).keys("1:digest"))

@@ -27,16 +27,17 @@ def test_one_percent_of_the_rows_costs_one_percent_of_the_keys(convert, export, 
     assert_serves(first.path, t=old)
 
 
-def test_the_bases_cached_rows_stay_useful(simple, convert, export):
+@pytest.mark.usefixtures("layouts")
+def test_the_bases_cached_rows_stay_useful(layouts, simple, convert, export):
     del os.environ["GRAPHEDIT_CACHE_MB"]
     assert_serves(convert(simple).path)
     tables = {"users": changed(USERS, 3), "items": ITEMS}
-    path = convert(export("warm", **tables), base_version=1).path
+    path = convert(export(version := f"warm{layouts}", **tables), base_version=1).path
     assert_serves(path, **tables)
-    assert graphedit.stats()["warm"]["cache_hits"] == 349
+    assert graphedit.stats()[version]["cache_hits"] == 349
 
 
-def test_tables_may_grow_shrink_appear_widen_and_be_reordered(convert, export):
+def test_tables_may_grow_shrink_appear_widen_and_be_reordered(convert, export, server, layouts):
     convert(export(1, grows=USERS, shrinks=USERS, widens=ITEMS, swaps=ITEMS, turns=ITEMS))
     tables = {
         "appears": ITEMS,  # It shifts every other table's id.
@@ -47,16 +48,16 @@ def test_tables_may_grow_shrink_appear_widen_and_be_reordered(convert, export):
         "turns": ITEMS + 1,
     }
     report = convert(export(2, **tables), base_version=1)
-    assert report.keys_written == 50 + 5 + 0 + 50 + 2 + 50
+    assert graphedit.versions(server.url)[1].rows == 50 + 5 + 0 + 50 + 2 + 50
     assert [notice.split("'")[1] for notice in report.notices] == ["appears", "turns", "widens"]
     assert_serves(report.path, **tables)
 
 
-def test_chains_never_form(convert, export, server):
+def test_chains_never_form(layouts, convert, export, server):
     convert(export(1, t=USERS))
     convert(export(2, t=changed(USERS, 1)), base_version=1)
     report = convert(export(3, t=changed(USERS, 1, 2)), base_version=2)
-    assert (report.base_version, report.keys_written) == ("1", 2)
+    assert (report.base_version, graphedit.versions(server.url)[2].rows) == ("1", 2)
     graphedit.drop(server.url, model_version=2, yes=True)
     assert_serves(report.path, t=changed(USERS, 1, 2))
 
@@ -84,6 +85,7 @@ def test_an_absent_base_is_refused_when_publishing_and_serving(convert, export, 
         served(t=[0])
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_run_can_be_repeated_after_its_unneeded_base_has_gone(convert, export, server, store):
     convert(export(1, t=USERS))
     convert(second := export(2, t=USERS + 1), base_version=1)

@@ -19,6 +19,7 @@ from graphedit.store.redis.local import RedisServer, free_port
 from tools.cluster import wait_until
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_user_a_database_and_a_password_inside_the_url(simple, convert, server, store):
     store.execute_command("ACL SETUSER", "team@x", "on", ">p@ss:/word", "~*", "+@all")
     report = convert(simple, f"redis://team%40x:p%40ss%3A%2Fword@{server.url}/3")
@@ -47,17 +48,18 @@ def test_ipv6(simple, convert):
         assert_serves(convert(simple, f"[::1]:{server.port}").path)
 
 
-def test_the_documented_permissions_are_enough(simple, convert, server, store):
+def test_the_documented_permissions_are_enough(layouts, simple, convert, server, store):
     for user, commands in (("publisher", PUBLISHING), ("reader", SERVING)):
         store.execute_command("ACL SETUSER", user, "on", ">pw", "~*", *commands.split())
     path = convert(simple, url := f"redis://publisher:pw@{server.url}").path
     os.environ["GRAPHEDIT_REDIS_URL"] = f"redis://reader:pw@{server.url}"
     assert_serves(path)
-    assert graphedit.drop(url, model_version=1, yes=True).keys_deleted == 350
+    assert graphedit.drop(url, model_version=1, yes=True).keys_deleted == layouts
     with pytest.raises(graphedit.GraphEditError, match="permissions for publishing"):
         convert(simple, os.environ["GRAPHEDIT_REDIS_URL"], model_version=2)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_named_store_is_mapped_where_the_model_is_served(simple, convert, server, tmp_path):
     path = convert(simple, store="rank-a").path
     assert not any(server.url.encode() in data for data in contents(path).values())
@@ -120,6 +122,7 @@ def tls_url(tls_options):
         yield f"rediss://localhost:{port}"
 
 
+@pytest.mark.usefixtures("layout")
 def test_tls_with_a_custom_ca_and_a_client_certificate(convert, tls_url, tmp_path):
     table = models.values(20_000, 64)  # Many TLS records each way.
     original = models.lookups(tmp_path / "1", table=table)
@@ -151,6 +154,7 @@ def test_tls_is_verified_by_default(simple, convert, tls_url, certificates, faul
         assert len(graphedit.versions(url)) == 1
 
 
+@pytest.mark.usefixtures("layouts")
 def test_sentinel_failover(simple, convert, server, store):
     store.config_set("repl-diskless-sync-delay", 0)
     config = (
@@ -198,6 +202,7 @@ def test_a_ca_file_replaces_the_systems_authorities(simple, convert, tls_url, ce
     os.utime(certificates / "client.crt")
 
 
+@pytest.mark.usefixtures("layouts")
 def test_nodes_announced_by_address_may_show_the_urls_certificate(
     simple, convert, tls_options, certificates
 ):

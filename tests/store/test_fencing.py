@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -37,10 +38,12 @@ def republish(servers, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("late", [rb"1_1_29\d\r\n\$32", DIGEST_WRITE])
+@pytest.mark.parametrize(
+    "late", [re.escape(USERS[299].tobytes()), DIGEST_WRITE], ids=["row", "digest"]
+)
 @pytest.mark.parametrize("again", [False, True])
 def test_a_late_write_changes_and_leaves_nothing(
-    simple, convert, servers, stall, republish, tmp_path, late, again
+    layouts, simple, convert, servers, stall, republish, tmp_path, late, again
 ):
     url = servers[0].url
     stall(late, republish if again else lambda: graphedit.drop(url, model_version=1, yes=True))
@@ -49,7 +52,7 @@ def test_a_late_write_changes_and_leaves_nothing(
     assert not (tmp_path / "out" / "1").exists()
     if again:
         assert_serves(tmp_path / "republished" / "1", **NEW)
-        assert graphedit.drop(url, model_version=1, yes=True).keys_deleted == 250
+        assert graphedit.drop(url, model_version=1, yes=True).keys_deleted in (250, 110)
     assert all_keys(servers) == []
 
 
@@ -62,8 +65,9 @@ def test_a_late_row_on_a_cluster_is_replaced_by_the_rightful_writer(simple, conv
 
 
 @pytest.mark.parametrize(
-    "late", [rb"UNLINK.*1_1_\d\d\r\n", rb"UNLINK\r\n\$8\r\n1:digest\r\n", rb"SREM"]
+    "late", [rb"UNLINK.*\n1(_1_|:[0-9a-f]+:)\d\d\r\n", rb"UNLINK\r\n\$8\r\n1:digest\r\n", rb"SREM"]
 )
+@pytest.mark.usefixtures("layouts")
 def test_a_late_drop_deletes_nothing(simple, convert, servers, stall, republish, tmp_path, late):
     convert(simple, servers[0].url)
     stall(late, republish)
@@ -94,6 +98,7 @@ class History:
     """Three version names, used again and again for whichever content."""
 
     def __init__(self, seed, exports, servers, folder):
+        self.layouts = [["keys"], ["packed"], ["keys", "packed"]][seed % 3]
         self.random, self.exports, self.servers = random.Random(seed), exports, servers
         self.url, self.folder, self.runs = servers[0].url, folder, 0
         self.models = {}  # Every model that was ever published, by its version and digest.
@@ -121,8 +126,9 @@ class History:
         (original, table), self.runs = self.random.choice(self.exports), self.runs + 1
         base = self.random.choice([None, None, *"123".replace(version, "")])
         folder = self.folder / str(self.runs)
+        flags = {"layout": self.random.choice(self.layouts), "base_version": base}
         try:
-            graphedit.convert(original, folder, self.url, model_version=version, base_version=base)
+            graphedit.convert(original, folder, self.url, model_version=version, **flags)
         finally:
             if (record := folder / version / "assets.extra" / "graphedit.json").exists():
                 digest = json.loads(record.read_text())["digest"]
@@ -163,6 +169,7 @@ def exports(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("small_blocks")
 def test_no_history_gives_a_wrong_row_or_loses_one(exports, servers, tmp_path, monkeypatch, seed):
     history, send = History(seed, exports, servers, tmp_path), RedisConnection.send
     monkeypatch.setattr(

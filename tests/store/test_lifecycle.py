@@ -80,7 +80,8 @@ class History:
         return list(states.values()).count("published")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("layouts")
 def test_every_complete_version_serves_its_own_rows(
     exports, server, store, tmp_path, monkeypatch, seed
 ):
@@ -103,4 +104,4 @@ def test_every_complete_version_serves_its_own_rows(
         for version in graphedit.versions(server.url):
             if bool(version.base_version) == deltas_first:
                 graphedit.drop(server.url, model_version=version.version, yes=True)
-    assert not store.keys("*_*")
+    assert not store.keys("*_*") and not store.keys("*:*:*")

@@ -1,7 +1,7 @@
 """What users have stored must open in every later release.
 
-tests/stored/format_1 holds a converted model, a delta of it and their Redis keys, as format 1 wrote
-them. Never write it again: a new format gets a folder of its own, from `write_sample`.
+Each folder in tests/stored holds a converted model, a delta of it and their Redis keys, as that
+format wrote them. Never write one again: a new format gets its own folder, from `write_sample`.
 """
 
 import base64
@@ -27,13 +27,16 @@ from graphedit.store.rows.keys import parse_row, row_prefix
 STORED = ROOT / "tests" / "stored"
 
 
-def write_sample(folder, url):
+def write_sample(folder, url, **flags):
     """Uses each kind of lookup, a smaller row format and a delta."""
     table = np.arange(48, dtype=np.float32).reshape(6, 8)
     root = models.module(
         plain=table.astype(np.float16),
         pooled=table,
         hashed=tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, [9.0] * 8),
+        words=tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer([str(n) for n in range(2, 99)], range(97)), -1
+        ),
     )
     root.hashed.insert(np.array([-5, 1, 2**40]), table[:3])
 
@@ -43,16 +46,24 @@ def write_sample(folder, url):
             "plain": tf.gather(root.plain, ids % 6),
             "pooled": tf.nn.safe_embedding_lookup_sparse(root.pooled, sparse),
             "hashed": root.hashed.lookup(ids),
+            "words": root.words.lookup(tf.as_string(ids)),
         }
 
     os.environ["GRAPHEDIT_STORE_SAMPLE_URL"], answers = url, {}
     for version, base in (("1", None), ("2", "1")):
         original = models.save(folder / "original" / version, root, serve)
         path = graphedit.convert(
-            original, folder, store="sample", key_prefix="s:", store_as="int8", base_version=base
+            original,
+            folder,
+            store="sample",
+            key_prefix="s:",
+            store_as="int8",
+            base_version=base,
+            **flags,
         ).path
         answers[version] = {n: v.tolist() for n, v in models.Session(path)(ids=[-5, 1, 4]).items()}
         root.pooled[4].assign(table[0])
+        root.hashed.insert(np.array([4]), table[5:])
     client = redis.Redis.from_url(f"redis://{url}")
     keys = {
         k.decode(): base64.b64encode(client.get(k)).decode() for k in sorted(client.keys("s:*"))
@@ -61,8 +72,9 @@ def write_sample(folder, url):
     shutil.rmtree(folder / "original" / "2")
 
 
-@pytest.mark.parametrize("folder", [STORED / "format_1"], ids=lambda folder: folder.name)
-def test_a_stored_sample_serves_and_can_be_managed(folder, server, store):
+@pytest.mark.parametrize(("number", "rows"), [(1, [15, 1]), (2, [58, 11])])
+def test_a_stored_sample_serves_and_can_be_managed(number, rows, server, store):
+    folder = STORED / f"format_{number}"
     stored = json.loads((folder / "redis.json").read_text())
     store.mset({key: base64.b64decode(value) for key, value in stored["keys"].items()})
     store.sadd("graphedit:versions", "s:1", "s:2")
@@ -71,7 +83,7 @@ def test_a_stored_sample_serves_and_can_be_managed(folder, server, store):
         for loader in (models.Session, models.Eager):
             got = loader(folder / version)(ids=[-5, 1, 4])
             assert {name: value.tolist() for name, value in got.items()} == answers
-    assert [(v.version, v.rows) for v in graphedit.versions(server.url)] == [("1", 15), ("2", 1)]
+    assert [version.rows for version in graphedit.versions(server.url)] == rows
     assert graphedit.upload(folder / "original" / "1", folder / "1", check=True).passed
     graphedit.drop(server.url, keep_last=0, key_prefix="s:", yes=True)
     assert not store.dbsize()

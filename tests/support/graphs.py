@@ -10,6 +10,7 @@ from graphedit.graph.passes.empty import Emptier
 from graphedit.graph.passes.narrow import narrowed_trace
 from graphedit.graph.passes.specialise import specialise
 from graphedit.graph.patterns.match import Match
+from graphedit.savedmodel.rows import ModelRows
 
 v1 = tf.compat.v1
 
@@ -41,7 +42,9 @@ def sparse_ids():
 
 
 def plan_of(build, **options):
-    return make_plan(narrowed_trace(meta_of(build), {}), None, ModelOptions(**options))
+    return make_plan(
+        narrowed_trace(meta_of(build), {}), None, ModelRows(None).entries, ModelOptions(**options)
+    )
 
 
 def drafted(build):

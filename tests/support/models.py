@@ -43,8 +43,8 @@ def lookups(path, **tables):
     return save(path, root, serve, {name: tf.TensorSpec([None], tf.int64, name) for name in tables})
 
 
-def flat(path, build, **options):
-    """A TensorFlow 1 export. `build` gives each signature's inputs and outputs."""
+def flat(path, build, later=None, **options):
+    """A TensorFlow 1 export. `build` gives each signature's ends, and may fill in `later`."""
     with tf.Graph().as_default(), v1.Session() as session:
         signatures = {
             name: v1.saved_model.predict_signature_def(*ends) for name, ends in build().items()
@@ -52,7 +52,7 @@ def flat(path, build, **options):
         session.run(v1.global_variables_initializer())
         builder = v1.saved_model.Builder(str(path))
         builder.add_meta_graph_and_variables(
-            session, ["serve"], signatures, strip_default_attrs=True, **options
+            session, ["serve"], signatures, strip_default_attrs=True, **options, **later or {}
         )
         builder.save()
     return Path(path)

@@ -1,10 +1,29 @@
 """Looking at a test's own Redis."""
 
-SERVING = "+get +mget"
+import re
+from types import SimpleNamespace
+
+import redis
+
+SERVING = "+get +mget +getrange"
 PUBLISHING = (
-    "+get +set +mget +mset +exists +unlink +watch +unwatch +multi +exec +sadd +srem +smembers"
+    "+get +getrange +set +mget +mset +exists +unlink +watch +unwatch +multi +exec "
+    "+sadd +srem +smembers"
 )
 
 
 def snapshot(store):
     return {key: store.dump(key) for key in store.scan_iter(count=1000)}
+
+
+def row_keys(servers, stem):
+    """A client and a key for each of the version's rows or blocks."""
+    clients = [redis.Redis("127.0.0.1", server.port) for server in servers]
+    shape = re.compile(re.escape(stem.encode()) + rb"(_\d+_-?\d+|:[0-9a-f]{16}:\d+)")
+    return [(c, key) for c in clients for key in sorted(c.keys()) if shape.fullmatch(key)]
+
+
+def spoil(store, row):
+    """Overwrites a row with zeros, wherever its layout has put it."""
+    for _, key in row_keys([SimpleNamespace(**store.get_connection_kwargs())], "1"):
+        store.set(key, store.get(key).replace(row.tobytes(), bytes(row.nbytes)))

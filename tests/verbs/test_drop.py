@@ -43,6 +43,7 @@ def test_only_the_versions_own_keys_go(convert, server, store, tmp_path, prefix)
     assert snapshot(store) == before
 
 
+@pytest.mark.usefixtures("layouts")
 def test_keep_last_spares_what_is_needed(simple, convert, server, store, tmp_path):
     second = models.lookups(tmp_path / "in", users=changed(USERS, 1), items=ITEMS)
     convert(simple, model_version=9, key_prefix="other:")
@@ -72,10 +73,10 @@ def test_a_mistyped_protected_folder_stops_the_drop(simple, convert, server, tmp
     assert held(server) == ["1"]
 
 
-def test_a_full_redis_can_be_cleaned(simple, convert, server, store):
+def test_a_full_redis_can_be_cleaned(layouts, simple, convert, server, store):
     convert(simple)
     store.config_set("maxmemory", 1)
-    assert graphedit.drop(server.url, model_version=1, yes=True).keys_deleted == 350
+    assert graphedit.drop(server.url, model_version=1, yes=True).keys_deleted == layouts
     assert not store.dbsize()
 
 

@@ -3,17 +3,17 @@
 import pytest
 from support import models
 from support.models import ITEMS, USERS, assert_serves, changed
-from support.stores import snapshot
+from support.stores import row_keys, snapshot
 
 import graphedit
 
 
-def test_convert_without_redis_then_upload(simple, convert, server):
+def test_convert_without_redis_then_upload(layouts, simple, convert, server):
     server.stop()
     report = convert(simple, skip_upload=True)
     assert "unverified" in report.verification.verdict and not report.uploaded
     server.start()
-    assert graphedit.upload(simple, report.path).keys_written == 350
+    assert graphedit.upload(simple, report.path).keys_written == layouts
     assert_serves(report.path)
 
 
@@ -33,6 +33,7 @@ def test_check_reports_and_upload_restores(simple, convert, store, cli):
     assert_serves(path)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_delta_is_restored_after_its_base_and_only_from_its_original(
     simple, convert, store, tmp_path
 ):
@@ -69,16 +70,16 @@ def test_the_base_rows_that_a_delta_reads_are_restored(
     "lost", [["1:manifest"], ["1:manifest", "1:digest"], ["1:manifest", "graphedit:versions"]]
 )
 def test_a_version_that_lost_its_manifest_is_restored(
-    simple, convert, server, store, tmp_path, lost
+    layouts, simple, convert, server, store, tmp_path, lost
 ):
     path = convert(simple).path
-    store.delete("1_1_5", *lost)
+    store.delete(row_keys([server], "1")[5][1], *lost)
     other = models.lookups(tmp_path / "other" / "1", users=changed(USERS, 299), items=ITEMS)
     with pytest.raises(graphedit.GraphEditError, match="never overwritten"):
         graphedit.convert(other, tmp_path / "elsewhere", server.url)
     graphedit.upload(simple, path)
     assert_serves(path)
-    assert graphedit.drop(server.url, keep_last=0, yes=True).keys_deleted == 350
+    assert graphedit.drop(server.url, keep_last=0, yes=True).keys_deleted == layouts
 
 
 def test_restoring_keeps_the_versions_order(simple, convert, server, store):

@@ -11,7 +11,7 @@ import pytest
 from support import forks, models
 from support.models import ITEMS, USERS, assert_serves, contents, values
 from support.relay import Relay
-from support.stores import snapshot
+from support.stores import snapshot, spoil
 
 import graphedit
 from graphedit.cli.main import main
@@ -47,9 +47,9 @@ def _run_until(stage, number, words):
 
 
 @pytest.fixture
-def words(simple, server, tmp_path):
+def words(simple, server, tmp_path, layout):
     where = ["--output_dir", str(tmp_path / "out"), "--redis_url", server.url]
-    return ["--saved_model_dir", str(simple), *where]
+    return ["--saved_model_dir", str(simple), *where, "--layout", layout]
 
 
 @pytest.fixture
@@ -79,6 +79,7 @@ def test_ctrl_c_spares_the_rows_of_a_folder_that_has_appeared(words, tmp_path):
     assert_serves(tmp_path / "out" / "1")
 
 
+@pytest.mark.usefixtures("layouts")
 def test_repeating_a_finished_run_changes_nothing(simple, convert, store, tmp_path):
     convert(simple)
     before = snapshot(store), contents(tmp_path / "out")
@@ -91,7 +92,7 @@ def test_a_failed_verification_publishes_nothing(words, cli, store, tmp_path, mo
     finish = Claim.mark_uploaded
     with monkeypatch.context() as patch:
         patch.setattr(
-            Claim, "mark_uploaded", lambda *a, **k: (finish(*a, **k), store.set("1_1_7", bytes(32)))
+            Claim, "mark_uploaded", lambda *a, **k: (finish(*a, **k), spoil(store, USERS[7]))
         )
         status, out, _ = cli(*words, "--test_data_path", rows)
     assert status == 3 and f"'users' of serving_default differs at {rows} line 3" in out
@@ -99,6 +100,7 @@ def test_a_failed_verification_publishes_nothing(words, cli, store, tmp_path, mo
     assert cli(*words, "--test_data_path", rows)[0] == 0
 
 
+@pytest.mark.usefixtures("layouts")
 def test_other_content_under_the_version_is_refused(
     simple, other, convert, server, store, tmp_path
 ):
@@ -150,8 +152,9 @@ def test_another_tools_keys_are_never_overwritten(simple, convert, store, others
         ("allkeys-random", False, "evicted"),
     ],
 )
+@pytest.mark.usefixtures("layout")
 def test_a_redis_that_is_too_small(convert, store, tmp_path, policy, tells, message):
-    original = models.lookups(tmp_path / "1", table=values(150_000, 16))
+    original = models.lookups(tmp_path / "1", table=values(250_000, 16))
     store.config_set("maxmemory", "12mb", "maxmemory-policy", policy)
     if not tells:
         store.execute_command("ACL SETUSER", "default", "-info")
@@ -165,15 +168,18 @@ def test_a_policy_that_could_evict_rows_gets_a_warning(simple, convert, store):
     assert "may evict rows" in convert(simple).notices[0]
 
 
+@pytest.mark.usefixtures("layouts")
 def test_rows_are_read_back(simple, convert, server):
     with Relay(server.port) as relay:
         relay.on_request = lambda data: data.replace(ITEMS[0].tobytes(), bytes(16))
         with pytest.raises(
-            graphedit.GraphEditError, match="not give back what was written to 1_0_0"
+            graphedit.GraphEditError,
+            match=r"not give back what was written to 1(_0_0|:\w+:0.row 0)",
         ):
             convert(simple, relay.url)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_dropped_connection_does_not_end_the_upload(simple, convert, server):
     with Relay(server.port) as relay:
         first = iter([None])
@@ -182,6 +188,7 @@ def test_a_dropped_connection_does_not_end_the_upload(simple, convert, server):
         assert next(first, "used") == "used"
 
 
+@pytest.mark.usefixtures("layout")
 def test_the_upload_rate_can_be_limited(convert, tmp_path, monkeypatch):
     original, clock = models.lookups(tmp_path / "1", table=values(4096, 256)), [0.0]
 
@@ -196,7 +203,7 @@ def test_the_upload_rate_can_be_limited(convert, tmp_path, monkeypatch):
 
 def _with_room_for(size, words):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-    return graphedit.convert(*words[1::2])
+    return graphedit.convert(*words[1:6:2])
 
 
 def test_a_disk_that_fills_up(words, store, tmp_path):
@@ -225,10 +232,11 @@ def test_ctrl_c_on_a_resumed_run_names_the_drop_that_frees_the_version(
     assert cli(*shlex.split(err.split("`")[1])[1:])[0] == 0 and not store.dbsize()
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_second_save_needs_a_second_upload(simple, server, store, tmp_path):
     editor = graphedit.MetaGraphEditor(None, simple, server.url)
     editor.upload()
-    store.set("1_1_7", bytes(32))
+    spoil(store, USERS[7])
     with pytest.raises(graphedit.VerificationError):
         editor.save(tmp_path / "out", {"users": [7], "items": [0]})
     with pytest.raises(graphedit.GraphEditError, match=r"Call upload\(\) again"):
@@ -238,6 +246,7 @@ def test_a_second_save_needs_a_second_upload(simple, server, store, tmp_path):
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.usefixtures("layout")
 def test_a_damaged_export_writes_no_wrong_row(convert, store, tmp_path, stall, when):
     table = values(100_000, 4)
     original = models.lookups(tmp_path / "1", table=table)

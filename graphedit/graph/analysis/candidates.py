@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -26,6 +27,7 @@ class Candidate:
     group: Group
     lookups: int
     reason: str  # Why it stays; empty if it moves.
+    is_vocabulary: bool = False
 
     @property
     def dtype(self) -> tf.DType:
@@ -51,9 +53,9 @@ def _size(group: Group) -> int:
 
 
 def find_candidates(
-    trace: Trace, names: dict[Source, str]
+    trace: Trace, names: dict[Source, str], packed: bool, unreadable: Mapping[Source, str]
 ) -> tuple[list[Candidate], dict[Frame, list[Site]]]:
-    """The candidates by name, and each frame's lookups of them."""
+    """The tables and then the vocabularies, each by name, and each frame's lookups of them."""
     partitioned = {
         frame: partitioned_sites(frame, trace.live(frame)) for frame in trace.frames.values()
     }
@@ -73,13 +75,21 @@ def find_candidates(
         for group in dict.fromkeys(group_of.values())
         if group.sources[0].kind != "constant" or _size(group) >= _SMALLEST_CONSTANT_TABLE
     ]
-    candidates = [
-        Candidate(
-            name, group, len(lookups[group]), next(filter(None, map(_obstacle, group.sources)), "")
-        )
-        for name, group in zip(group_names(groups, names), groups, strict=True)
-    ]
-    return sorted(candidates, key=lambda candidate: candidate.name), sites
+    vocabularies = [g for g in groups if _is_vocabulary(g.sources[0], packed)]
+    tables = [g for g in groups if not _is_vocabulary(g.sources[0], packed)]
+    candidates = []
+    # Tables are named first, so that a vocabulary never changes a table's name.
+    for name, group in zip(
+        group_names(tables, vocabularies, names), tables + vocabularies, strict=True
+    ):
+        reasons = (_obstacle(s, packed, unreadable.get(s, "")) for s in group.sources)
+        reason, kind = next(filter(None, reasons), ""), _is_vocabulary(group.sources[0], packed)
+        candidates.append(Candidate(name, group, len(lookups[group]), reason, kind))
+    return sorted(candidates, key=lambda c: (c.is_vocabulary, c.name)), sites
+
+
+def _is_vocabulary(source: Source, packed: bool) -> bool:
+    return source.kind == "vocabulary" or (packed and source.holds_ids)
 
 
 def _groups(trace: Trace, partitioned: list[Site]) -> dict[Source, Group]:
@@ -117,7 +127,7 @@ def _behind_computed_tables(frame: Frame) -> list[Source]:
             ref = stack.pop()
             node = frame.body.nodes[ref.node]
             if carrier := frame.carrier(ref):
-                sources.append(carrier.source)
+                sources += [carrier.source] * (carrier.source.kind != "vocabulary")
             elif node.op in (ARG, "Placeholder", *GATHERS) or ref in frame.body.fed:
                 stack.append(ref)  # It depends on the request, so it is no table.
                 break
@@ -129,14 +139,22 @@ def _behind_computed_tables(frame: Frame) -> list[Source]:
     return found
 
 
-def _obstacle(source: Source) -> str:
+def _obstacle(source: Source, packed: bool, unreadable: str) -> str:
     if source.dtype == tf.string:
-        return "strings have no fixed width"
-    if source.kind == "hash" and not _has_integer_keys(source):
-        return "its keys are not single int64 values"
+        inverse = "it leads back to strings, and " * source.is_keyed
+        return f"{inverse}strings have no fixed width"
+    if source.kind == "vocabulary" and source.dtype == tf.bool:
+        return "its values are no numbers"
+    if source.kind == "hash" and not packed and not _has_integer_keys(source):
+        return (
+            "its keys are not single int64 values"
+            + ". --layout packed takes strings and int32" * (not unreadable)
+        )
     for use in source.uses:
         if _keeps_in_place(use):
             return use.reason()
+    if unreadable:
+        return unreadable
     if not any(use.gathers and use.serving for use in source.uses):
         return "no signature looks up its rows"
     if not source.shape or min(source.shape) < 0:
@@ -155,9 +173,9 @@ def _has_integer_keys(source: Source) -> bool:
 def _keeps_in_place(use: Use) -> bool:
     if use.kind in (Kind.ROWS, Kind.SHAPE, Kind.HARMLESS):
         return False
-    if use.serving:
-        return True
     source = use.carrier.source
+    if use.serving:
+        return use.asked or (source.kind, use.kind) != ("vocabulary", Kind.ASSIGN)
     # A function's constant shrinks where its other readers could no longer be imported.
     own_constant = source.kind == "constant" and source.body.function is not None
     return use.kind is Kind.OTHER and (use.saving or own_constant)

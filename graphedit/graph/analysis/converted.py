@@ -19,3 +19,9 @@ def looked_up_tables(meta: MetaGraphDef) -> dict[str, int]:
 def changed_rows(meta: MetaGraphDef) -> dict[str, Bytes]:
     marked = (node.attr for node in all_nodes(meta) if CHANGED_MARK in node.attr)
     return {attr[CHANGED_MARK].s.decode(): tf.make_ndarray(attr["value"].tensor) for attr in marked}
+
+
+def key_prefixes(meta: MetaGraphDef) -> set[str]:
+    """Those of the version's own rows."""
+    lookups = (node.attr for node in all_nodes(meta) if node.op == LOOKUP_OP)
+    return {prefix.decode() for attr in lookups for prefix in attr["key_prefixes"].list.s}

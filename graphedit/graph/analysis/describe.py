@@ -76,6 +76,16 @@ def _parsers(model: Model, start: Ref) -> Iterator[tuple[Body, Node]]:
                     yield body, user
 
 
+def parsed_feature(body: Body, ref: Ref) -> str | None:
+    """The feature's name, if this is one of a parser's outputs."""
+    if (parser := body.nodes[ref.node]).op not in _PARSERS:
+        return None
+    # Sparse features have three outputs each: all their indices, then their values and shapes.
+    sparse, features = len(parser.attr("sparse_types").list.type), list(_features(body, parser))
+    index = ref.output % sparse if ref.output < 3 * sparse else ref.output - 2 * sparse
+    return features[index].name if index < len(features) else None
+
+
 def _features(body: Body, parser: Node) -> Iterator[FeatureSpec]:
     constants = Constants(body)
     sparse_types = [*parser.attr("sparse_types").list.type]

@@ -11,6 +11,7 @@ from graphedit.graph.ir.flow import Source
 from graphedit.graph.patterns.partition import Group
 
 _UNNAMED = re.compile(r"((Sharded)?[Vv]ariable(_\d+)?)?")
+_LOOKUP_SCOPE = re.compile(r"(\w*_Lookup|LookupTableFindV2|hash_table)(_\d+)?")
 _OBJECT_KEY = "/.ATTRIBUTES/"
 
 
@@ -35,17 +36,48 @@ def source_names(trace: Trace) -> dict[Source, str]:
             "capture_"
         ):
             names[source] = attributes[number]
+    paths = _object_paths(trace)
+    for source in names:
+        if source.kind == "vocabulary":
+            names[source] = _layer(source) or paths.get(source) or _tidy(source.name) or source.name
     return names
 
 
-def group_names(groups: Sequence[Group], names: dict[Source, str]) -> list[str]:
+def _tidy(scope: str) -> str:
+    return "/".join(part for part in scope.split("/") if not _LOOKUP_SCOPE.fullmatch(part))
+
+
+def _layer(vocabulary: Source) -> str:
+    """The Keras layer or the feature column that looks keys up, as its nodes' names show it."""
+    scopes = {_tidy(use.node.name) for use in vocabulary.uses if use.gathers and use.serving}
+    return min(scopes, default="")
+
+
+def _object_paths(trace: Trace) -> dict[Source, str]:
+    """The public attributes that lead from the saved object to each source."""
+    objects, paths, queue = trace.model.meta.object_graph_def.nodes, {0: ""}, [0]
+    for parent in queue if objects else ():
+        for child in objects[parent].children:
+            if child.node_id not in paths:
+                step = f"/{child.local_name}" * (not child.local_name.startswith("_"))
+                paths[child.node_id] = paths[parent] + step
+                queue.append(child.node_id)
+    return {source: paths.get(number, "")[1:] for number, source in trace.objects.items()}
+
+
+def group_names(
+    groups: Sequence[Group], vocabularies: Sequence[Group], names: dict[Source, str]
+) -> list[str]:
     """A name that several groups share is told apart by where each is stored."""
     chosen = [_common([names[source] for source in group.sources]) for group in groups]
     paths = [_common([key_path(source) for source in group.sources]) for group in groups]
     shared = Counter(chosen)
+    pairs = zip(chosen, paths, strict=True)
+    wanted = [
+        f"{name}@{path}" if shared[name] > 1 and name != path else name for name, path in pairs
+    ]
     unique, taken = [], Counter[str]()
-    for name, path in zip(chosen, paths, strict=True):
-        full = printable(f"{name}@{path}" if shared[name] > 1 and name != path else name)
+    for full in map(printable, [*wanted, *(names[group.sources[0]] for group in vocabularies)]):
         taken[full] += 1
         unique.append(full if taken[full] == 1 else f"{full}#{taken[full]}")
     return unique

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -10,16 +11,19 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from graphedit.core.entries import EntryReader, UnusableEntriesError
 from graphedit.core.errors import GraphEditError
 from graphedit.core.formats import RAW
-from graphedit.core.options import ModelOptions
+from graphedit.core.options import KEYS, PACKED, ModelOptions
 from graphedit.core.tables import CheckpointIndex, Extent, Part, Shape, Table, TensorInfo
 from graphedit.core.text import listed
 from graphedit.graph.analysis.candidates import Candidate, find_candidates
 from graphedit.graph.analysis.leftovers import leftover_keys, leftover_sources
 from graphedit.graph.analysis.naming import source_names
+from graphedit.graph.analysis.origins import Origins
 from graphedit.graph.analysis.selection import select
 from graphedit.graph.analysis.trace import Trace, constant_checksum
+from graphedit.graph.analysis.vocabularies import Survey, bucket_table, survey_sources
 from graphedit.graph.ir import signatures
 from graphedit.graph.ir.flow import Frame, Kind, Restored, Source
 from graphedit.graph.patterns.partition import Group, Site
@@ -30,15 +34,24 @@ class Plan:
     """What moves, where it is looked up, and what else leaves with it."""
 
     trace: Trace
-    candidates: list[Candidate]
+    candidates: list[Candidate]  # Tables.
+    vocabularies: list[Candidate]
     moved: dict[Group, Table]
     sites: dict[Frame, list[Site]]
     emptied: dict[Source, Table | None]  # Moved sources, and (with None) their slots and copies.
     unused_keys: set[str]
+    layout: str
+    surveys: dict[Source, Survey]
+    origins: Origins
+
+    @property
+    def embeddings(self) -> list[Table]:
+        return [table for table in self.moved.values() if not table.hashing]
 
     @property
     def tables(self) -> list[Table]:
-        return list(self.moved.values())
+        """All that goes to Redis, by id: tables, vocabularies, and hash tables' indexes."""
+        return [*self.moved.values(), *(t.index for t in self.moved.values() if t.index)]
 
     def digest(self, base_digest: str = "") -> str:
         """Stands for the rows. Stored models carry it, so what goes into it must never change."""
@@ -47,10 +60,13 @@ class Plan:
             + [[part.extent, part.checksum] for part in (*t.parts, t.hash_keys) if part]
             for t in self.tables
         ]
-        return hashlib.sha256(json.dumps([base_digest, described]).encode()).hexdigest()[:32]
+        whole = [base_digest, described, *[self.layout] * (self.layout != KEYS)]
+        return hashlib.sha256(json.dumps(whole).encode()).hexdigest()[:32]
 
 
-def make_plan(trace: Trace, checkpoint: CheckpointIndex | None, options: ModelOptions) -> Plan:
+def make_plan(
+    trace: Trace, checkpoint: CheckpointIndex | None, read: EntryReader, options: ModelOptions
+) -> Plan:
     """Without a checkpoint, shapes come from the graph, and the tables cannot be uploaded."""
     if not signatures.served_names(trace.model.meta):
         raise GraphEditError(
@@ -62,16 +78,56 @@ def make_plan(trace: Trace, checkpoint: CheckpointIndex | None, options: ModelOp
     if checkpoint:
         _read_shapes(trace, checkpoint)
     names = source_names(trace)
-    candidates, sites = find_candidates(trace, names)
+    surveys, unreadable = survey_sources(trace, origins := Origins(trace), read)
+    candidates, sites = find_candidates(
+        trace, names, packed := options.layout == PACKED, unreadable
+    )
     _keep_inconsistent(trace, candidates, tensors)
     select(candidates, options)
+    buckets = _fill_buckets(candidates, surveys, read) if packed else {}
 
-    moving = [candidate for candidate in candidates if not candidate.reason]
-    moved = {c.group: _table(c, number, tensors, store_as) for number, c in enumerate(moving)}
+    moving, moved = [candidate for candidate in candidates if not candidate.reason], {}
+    index_ids = itertools.count(len(moving))
+    for number, c in enumerate(moving):
+        if c.is_vocabulary:
+            moved[c.group] = dataclasses.replace(buckets[c], id=number)
+        else:
+            index = dataclasses.replace(buckets[c], id=next(index_ids)) if c in buckets else None
+            moved[c.group] = _table(c, number, tensors, store_as, index)
     emptied: dict[Source, Table | None] = {s: t for g, t in moved.items() for s in g.sources}
     unused_keys = leftover_keys(trace, emptied, tensors)
     emptied.update(dict.fromkeys(leftover_sources(trace, emptied, names, tensors)))
-    return Plan(trace, candidates, moved, sites, emptied, unused_keys)
+    tables, vocabularies = ([c for c in candidates if c.is_vocabulary == v] for v in (False, True))
+    return Plan(
+        trace,
+        tables,
+        vocabularies,
+        moved,
+        sites,
+        emptied,
+        unused_keys,
+        options.layout,
+        surveys,
+        origins,
+    )
+
+
+def _fill_buckets(
+    candidates: list[Candidate], surveys: Mapping[Source, Survey], read: EntryReader
+) -> dict[Candidate, Table]:
+    """For each vocabulary and hash table that is to move. One that cannot gets its reason."""
+    found = {}
+    for c in candidates:
+        if not c.reason and (survey := surveys.get(source := c.group.sources[0])):
+            name = c.name if c.is_vocabulary else f"{c.name} (index)"
+            try:
+                found[c] = table = bucket_table(name, survey.entries, read)
+            except UnusableEntriesError as problem:
+                c.reason = str(problem)
+                continue
+            assert table.hashing
+            source.shape = (table.hashing.entries, *c.shape[1:])
+    return found
 
 
 def _require_servable(trace: Trace) -> None:
@@ -97,13 +153,6 @@ def _extent(restored: Restored, shape: Shape) -> Extent:
     return tuple((int(start), int(length)) for start, length in pairs)
 
 
-def _markers(source: Source) -> tuple[int, ...]:
-    """A dense hash table's empty and deleted keys."""
-    nodes = [source.body.nodes[ref.node] for ref in source.node.inputs]
-    tensors = [node.attr("value").tensor for node in nodes if node.op == "Const"]
-    return tuple(int(tf.make_ndarray(t).flat[0]) for t in tensors if t.dtype == tf.int64)
-
-
 def _read_shapes(trace: Trace, checkpoint: CheckpointIndex) -> None:
     for source in trace.sources.values():
         if source.kind == "constant":
@@ -118,10 +167,6 @@ def _read_shapes(trace: Trace, checkpoint: CheckpointIndex) -> None:
                 "the graph restores. The two are from different exports: export the model again"
             )
         source.shape = tuple(length for _, length in _extent(source.restored, info.shape))
-        if source.restored_keys and (markers := _markers(source)):
-            count = checkpoint.count_keys(source.restored_keys.key, markers)
-            scalar_values = not source.node.attr("value_shape").shape.dim
-            source.shape = (count,) if scalar_values else (count, *source.shape[1:])
 
 
 def _keep_inconsistent(
@@ -149,7 +194,11 @@ def _part(restored: Restored | None, shape: Shape, tensors: Mapping[str, TensorI
 
 
 def _table(
-    candidate: Candidate, number: int, tensors: Mapping[str, TensorInfo], store_as: str | None
+    candidate: Candidate,
+    number: int,
+    tensors: Mapping[str, TensorInfo],
+    store_as: str | None,
+    index: Table | None,
 ) -> Table:
     parts = []
     for source in candidate.group.sources:
@@ -157,6 +206,9 @@ def _table(
         if source.kind == "constant":
             read = functools.partial(tf.make_ndarray, source.node.attr("value").tensor)
             part = Part(part.extent, checksum=constant_checksum(source.node), constant=read)
+        elif index:  # The keys also say which of a dense hash table's rows are entries.
+            keys = _part(source.restored_keys, (), tensors)
+            part = dataclasses.replace(part, checksum=f"{part.checksum} {keys.checksum}")
         parts.append(part)
     first, (rows, *row_shape) = candidate.group.sources[0], candidate.shape
     table = Table(
@@ -168,8 +220,12 @@ def _table(
         row_shape=tuple(row_shape),
         parts=tuple(parts),
         partition=candidate.group.partition,
-        hash_keys=_part(first.restored_keys, (), tensors) if first.kind == "hash" else None,
-        markers=_markers(first) if first.kind == "hash" else (),
+        index=index,
     )
+    if first.kind == "hash" and not index:
+        nodes = (first.body.nodes[ref.node] for ref in first.node.inputs)
+        markers = tuple(tf.make_ndarray(node.attr("value").tensor).item() for node in nodes)
+        keys = _part(first.restored_keys, (), tensors)
+        table = dataclasses.replace(table, hash_keys=keys, markers=markers)
     smaller = dataclasses.replace(table, stored_format=store_as or RAW)
     return smaller if table.dtype == "float32" and smaller.stored_bytes < table.row_bytes else table

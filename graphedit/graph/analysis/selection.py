@@ -6,13 +6,17 @@ from fnmatch import fnmatchcase
 import tensorflow as tf
 
 from graphedit.core.errors import GraphEditError
-from graphedit.core.options import ModelOptions
+from graphedit.core.options import PACKED, ModelOptions
 from graphedit.core.text import listed
 from graphedit.graph.analysis.candidates import Candidate
 
 
 def select(candidates: Sequence[Candidate], options: ModelOptions) -> None:
     """Gives a reason to each table that could move and is not to."""
+    for c in candidates if options.layout != PACKED else ():
+        if c.is_vocabulary and not c.reason:
+            small = f", with --min_vocabulary {c.shape[0]}" * (c.shape[0] < options.min_vocabulary)
+            c.reason = f"--layout packed would move it{small}"
     named: set[Candidate] = set()
     for pattern in options.tables:
         matches = _matches("--tables", pattern, candidates)
@@ -32,6 +36,9 @@ def _reason(candidate: Candidate, options: ModelOptions, named: bool, kept: bool
         return "--keep names it"
     if options.tables and not named:
         return "--tables does not name it"
+    if candidate.is_vocabulary:
+        small = not named and candidate.shape[0] < options.min_vocabulary
+        return "it has fewer entries than --min_vocabulary" * small
     if candidate.size < options.min_table_mb * 2**20:
         return "it is smaller than --min_table_mb"
     if not named and not _holds_embeddings(candidate.dtype):

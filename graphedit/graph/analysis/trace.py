@@ -14,7 +14,13 @@ from graphedit.graph.ir.constants import Constants
 from graphedit.graph.ir.flow import Binding, Carrier, Frame, Kind, Restored, Source, Use
 from graphedit.graph.ir.index import RETURN, Body, Node, Ref
 from graphedit.graph.ir.model import Model
-from graphedit.graph.ir.op_kinds import HASH_TABLE_OPS, PASSING, SWITCHES, VARIABLE_OPS
+from graphedit.graph.ir.op_kinds import (
+    HASH_TABLE_OPS,
+    PASSING,
+    SWITCHES,
+    VARIABLE_OPS,
+    VOCABULARY_OP,
+)
 
 _SMALLEST_CONSTANT = 1024  # Bytes. Less than a table's minimum, since a table may come in parts.
 
@@ -36,6 +42,10 @@ class Trace:
         self._use_pinned_tensors()
         serving = set().union(*(entry.reach(model.graph) for entry in model.entries.values()))
         self._mark(self.top, serving, "serving")
+        requests = (model.entries[name] for name in signatures.served_names(model.meta))
+        self._mark(
+            self.top, set().union(*(entry.reach(model.graph) for entry in requests)), "asked"
+        )
         self._mark(self.top, model.graph.ancestors(signatures.saver_nodes(model.meta)), "saving")
         self._link_checkpoint()
         self._link_objects(object_keys)
@@ -80,7 +90,7 @@ class Trace:
     def _visit(self, frame: Frame, node: Node, constants: Constants) -> None:
         values = frame.values
         if source := self._source(frame.body, node):
-            values[Ref(node.name)] = Carrier(source, node.op in ("VarHandleOp", *HASH_TABLE_OPS))
+            values[Ref(node.name)] = Carrier(source, node.op == "VarHandleOp" or source.is_keyed)
         elif node.op == "RestoreV2":
             for output, entry in enumerate(checkpoint_entries(frame.body, node)):
                 values[Ref(node.name, output)] = entry
@@ -149,13 +159,13 @@ class Trace:
             identity = constant_checksum(node) if body.function else node.name
             source = Source("constant", node.name, dtype, shape, body, node)
             return self.sources.setdefault(("constant", identity), source)
-        if node.op not in (*VARIABLE_OPS, *HASH_TABLE_OPS):
+        if node.op not in (*VARIABLE_OPS, *HASH_TABLE_OPS, VOCABULARY_OP):
             return None
         name = node.attr("shared_name").s.decode(errors="replace") or node.name
-        if node.op in HASH_TABLE_OPS:
-            source = Source(
-                "hash", node.name, tf.as_dtype(node.attr("value_dtype").type), None, body, node
-            )
+        if node.op not in VARIABLE_OPS:
+            kind = "vocabulary" if node.op == VOCABULARY_OP else "hash"
+            dtype = tf.as_dtype(node.attr("value_dtype").type)
+            source = Source(kind, node.name, dtype, None, body, node)
         else:
             static = tf.TensorShape(node.attr("shape").shape)
             known = None if static.rank is None else tuple(-1 if d is None else d for d in static)

@@ -3,8 +3,8 @@
 from graphedit.graph.ir import schedule
 from graphedit.graph.ir.calls import call_site, called
 from graphedit.graph.ir.index import RETURN, Body, Node
+from graphedit.graph.ir.kv_node import round_trip_cost
 from graphedit.graph.ir.model import Model
-from graphedit.graph.ir.op_defs import LOOKUP_OP
 from graphedit.graph.ir.signatures import served_names
 
 
@@ -17,7 +17,7 @@ def round_trips(model: Model) -> dict[str, tuple[int, bool]]:
         counts = [trips.get(name, 0) for _, name in called(node, model.functions)]
         site = call_site(node, model.functions)
         in_turn = site is not None and site.kind == "loop"
-        return int(node.op == LOOKUP_OP) + (sum(counts) if in_turn else max(counts, default=0))
+        return round_trip_cost(node) + (sum(counts) if in_turn else max(counts, default=0))
 
     def repeats(body: Body, nodes: list[Node]) -> bool:
         conditions = schedule.conditions(body)

@@ -1,14 +1,18 @@
 """Decides what a node does with a source. An op that is not recognised here keeps it in place."""
 
 from graphedit.graph.ir.constants import SHAPE_READS, Constants, static_shape
-from graphedit.graph.ir.flow import Carrier, Frame, Kind, Use
-from graphedit.graph.ir.index import Node
-from graphedit.graph.ir.op_kinds import FIND, GATHERS, ND_GATHERS, SLICE
+from graphedit.graph.ir.flow import MULTIPLIES, WRITES, Carrier, Frame, Kind, Use
+from graphedit.graph.ir.index import Body, Node
+from graphedit.graph.ir.op_kinds import FIND, FROM_TEXT_FILE, GATHERS, ND_GATHERS, SLICE
 
 _HARMLESS = frozenset({"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead"})
-_ASSIGNS = frozenset({"Assign", "AssignVariableOp", "LookupTableImportV2"})
+_ASSIGNS = frozenset(
+    {"Assign", "AssignVariableOp", "LookupTableImportV2", "InitializeTableV2", FROM_TEXT_FILE}
+)
 _WRITES = ("Assign", "Scatter", "Apply", "LookupTableInsert", "LookupTableRemove", "Destroy")
 _CHOICES = frozenset({"Merge", "RefMerge", "Select", "SelectV2"})
+_PRODUCTS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"})
+_TURNS = frozenset({"Transpose", "Reshape", "ExpandDims"})
 
 
 def classify(
@@ -28,14 +32,23 @@ def classify(
     if op in _HARMLESS:
         return use(Kind.HARMLESS)
     if first and op in _ASSIGNS:
-        return use(Kind.ASSIGN, "writes to it while serving")
+        return use(Kind.ASSIGN, WRITES)
     if op in ("SaveV2", "LookupTableExportV2"):
         return use(Kind.SAVE, "reads it whole")
     if first and any(word in op for word in _WRITES) and not op.startswith("Tensor"):
-        return use(Kind.OTHER, "writes to it while serving")
+        return use(Kind.OTHER, WRITES)
     if op in _CHOICES:
         return use(Kind.OTHER, "chooses between it and another tensor")
+    if _leads_to_product(frame.body, node):
+        return use(Kind.OTHER, MULTIPLIES)
+    if op == "InitializeTableFromDataset":
+        return use(Kind.OTHER, "fills it from a tf.data pipeline. Use a text file or constants")
     return use(Kind.OTHER, "takes its handle" if carrier.handle else "reads it whole")
+
+
+def _leads_to_product(body: Body, node: Node) -> bool:
+    users = body.users(node.name) if node.op in _TURNS else ()
+    return node.op in _PRODUCTS or any(_leads_to_product(body, user) for user in users)
 
 
 def _is_one_row(node: Node, constants: Constants) -> bool:
@@ -49,6 +62,8 @@ def _is_one_row(node: Node, constants: Constants) -> bool:
 
 
 def _why_not_rows(frame: Frame, node: Node, carrier: Carrier, constants: Constants) -> str:
+    if carrier.source.kind == "vocabulary" and static_shape(frame.body, node.inputs[2]).rank:
+        return "passes a default value that is no single number"
     if node.attr("batch_dims").i:
         return "gathers with batch_dims"
     if node.op == "GatherV2":

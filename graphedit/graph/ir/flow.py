@@ -12,6 +12,9 @@ from graphedit.core.tables import Shape
 from graphedit.graph.ir.calls import Slot
 from graphedit.graph.ir.index import Body, Node, Ref
 
+WRITES = "writes to it while serving"
+MULTIPLIES = "reads it whole, for a matrix product"
+
 
 class Restored(NamedTuple):
     """A tensor fresh from the checkpoint. `spec` is RestoreV2's shape and slice, or empty."""
@@ -22,9 +25,11 @@ class Restored(NamedTuple):
 
 @dataclass(eq=False)
 class Source:
-    """A variable, a large constant or a hash table: anything that might be a table."""
+    """Anything that might be a table or a vocabulary."""
 
-    kind: str  # "variable", "constant" or "hash".
+    kind: (
+        str  # "variable", "constant", "hash" (in the checkpoint) or "vocabulary" (filled at load).
+    )
     name: str
     dtype: tf.DType
     shape: Shape | None  # Planning completes it from the checkpoint.
@@ -33,6 +38,23 @@ class Source:
     restored: Restored | None = None
     restored_keys: Restored | None = None  # Of a hash table.
     uses: list[Use] = field(default_factory=list, repr=False)
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.kind in ("hash", "vocabulary")
+
+    @property
+    def key_dtype(self) -> tf.DType:
+        return tf.as_dtype(self.node.attr("key_dtype").type)
+
+    @property
+    def has_single_values(self) -> bool:
+        return not self.node.attr("value_shape").shape.dim
+
+    @property
+    def holds_ids(self) -> bool:
+        """A hash table that is a vocabulary by another name, as in older Keras."""
+        return self.kind == "hash" and self.has_single_values and self.dtype in (tf.int32, tf.int64)
 
 
 class Carrier(NamedTuple):
@@ -75,6 +97,7 @@ class Frame:
     # The nodes that run for a signature or initialiser, and those that run to save or restore.
     serving: set[str] = field(default_factory=set)
     saving: set[str] = field(default_factory=set)
+    asked: set[str] = field(default_factory=set)  # For a signature alone.
     callable: bool = False  # From Python, after tf.saved_model.load.
 
     def carrier(self, ref: Ref) -> Carrier | None:
@@ -98,6 +121,14 @@ class Use:
     gathers: bool = False  # It picks from the source by index, by row or otherwise.
 
     @property
+    def writes(self) -> bool:
+        return self.why == WRITES
+
+    @property
+    def asked(self) -> bool:
+        return self.node.name in self.frame.asked
+
+    @property
     def serving(self) -> bool:
         return self.node.name in self.frame.serving
 
@@ -106,4 +137,5 @@ class Use:
         return self.node.name in self.frame.saving
 
     def reason(self) -> str:
-        return f"{self.frame.body.describe(self.node)} {self.why}"
+        tied = "it is tied to the output layer, which scores every row: " * (self.why == MULTIPLIES)
+        return f"{tied}{self.frame.body.describe(self.node)} {self.why}"

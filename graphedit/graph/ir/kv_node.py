@@ -1,9 +1,10 @@
-"""Writes our two ops' nodes. ops/kernel/definitions.cc defines what is written here.
+"""Writes our ops' nodes. ops/kernel/definitions.cc defines what is written here.
 
 A lookup first enters a body as a draft: a node of its own whose inputs are its ids and its extras,
 and whose `lookup` says the rest. Drafts are collapsed, inlined and merged before they are written.
 """
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,8 @@ import tensorflow as tf
 from graphedit.core.tables import Location, Table, Target
 from graphedit.graph.ir import build
 from graphedit.graph.ir.index import Body, Node, Ref
-from graphedit.graph.ir.op_defs import CHECK_OP, LOOKUP_OP
+from graphedit.graph.ir.op_defs import CHECK_OP, HASH_OP, LOOKUP_OP
 
-MODEL_FORMAT = 1
 # Marks the node that gives a table's rows, pooled where the model pools them.
 EMBEDDING_MARK = "_graphedit_embedding"
 # Marks the constant that holds a delta's changed rows.
@@ -56,9 +56,41 @@ def drafts(body: Body) -> list[Node]:
     return [node for node in body.nodes.values() if node.lookup]
 
 
+def round_trip_cost(node: Node) -> int:
+    """Of a draft or a written lookup. A resident index is fetched only once."""
+    if node.op != LOOKUP_OP:
+        return 0
+    options = node.lookup.options if node.lookup else node.attr("options").list.s[0].decode()
+    return int("resident" not in options)
+
+
+def add_vocabulary_draft(
+    body: Body, root: str, table: Table, keys: Ref, default: Ref, controls: Sequence[str]
+) -> Ref:
+    assert table.hashing and table.entries
+    options = ("vocabulary", *["resident"] * table.is_resident)
+    dtypes, inputs = (
+        (tf.as_dtype(table.entries.key_dtype), tf.as_dtype(table.dtype)),
+        [keys, default],
+    )
+    if table.hashing.key:
+        key = list(struct.unpack("<qq", bytes.fromhex(table.hashing.key)))
+        low = build.add(body, f"{root}/hash", HASH_OP, [keys], key=key)
+        options, inputs = (*options, "strings"), [low, default, Ref(low.node, 1)]
+    ids_dtype, *extras = (tf.int64, dtypes[1], tf.int64) if table.hashing.key else dtypes
+    lookup = Lookup(table, ids_dtype, options, tuple(extras), default_id=table.hashing.seed)
+    return add_draft(body, root, lookup, inputs, controls)
+
+
+def _row_count(table: Table, own: Location) -> int:
+    """A delta of a hash table numbers its own rows after the base's."""
+    return 8 * len(own.members) if table.index and own.members is not None else table.rows
+
+
 def _shared_attrs(target: Target, locations: Sequence[Location]) -> dict[str, Any]:
     return {
-        "format_version": MODEL_FORMAT,
+        # The first release's op only warns of attributes that it does not know, and refuses this.
+        "format_version": 2 if locations[0].blocks else 1,
         "version": target.stem,
         "url": target.url,
         "store": target.store,
@@ -66,6 +98,15 @@ def _shared_attrs(target: Target, locations: Sequence[Location]) -> dict[str, An
         "digest_keys": [location.digest_key for location in locations],
         "digests": [location.digest for location in locations],
     }
+
+
+def _block_attrs(locations: Sequence[Location]) -> dict[str, Any]:
+    shapes = [
+        (b.rows, b.block_rows, b.stripe) if (b := at.blocks) else (0, 0, 0) for at in locations
+    ]
+    return (
+        {"blocks": [number for shape in shapes for number in shape]} if locations[0].blocks else {}
+    )
 
 
 def add_check(body: Body, target: Target) -> str:
@@ -98,7 +139,10 @@ def add_lookup_node(body: Body, group: Sequence[Node], target: Target, in_frame:
         extra_dtypes += lookup.extra_dtypes
         if placement.base:
             if (table := lookup.table.name) not in constants:
-                attrs = {CHANGED_MARK: table, **build.constant_attrs(placement.changed, tf.uint8)}
+                attrs = {
+                    CHANGED_MARK: table,
+                    **build.constant_attrs(placement.own.members, tf.uint8),
+                }
                 constants[table] = build.add(body, f"{name}/changed", "Const", (), anchor, **attrs)
             extras.append(constants[table])
             extra_dtypes.append(tf.uint8)
@@ -118,11 +162,14 @@ def add_lookup_node(body: Body, group: Sequence[Node], target: Target, in_frame:
         base_digest_keys=[base.digest_key for base in bases],
         base_digests=[base.digest for base in bases],
         stored_formats=[lookup.table.stored_format for lookup in lookups],
-        table_rows=[lookup.table.rows for lookup in lookups],
+        table_rows=[_row_count(k.table, p.own) for k, p in zip(lookups, placements, strict=True)],
         row_ranks=[len(lookup.table.row_shape) for lookup in lookups],
         row_dims=[size for lookup in lookups for size in lookup.table.row_shape],
         options=[",".join(lookup.options) for lookup in lookups],
         default_ids=[lookup.default_id for lookup in lookups],
         max_norms=[lookup.max_norm for lookup in lookups],
         **_shared_attrs(target, [placement.own for placement in placements]),
+        **_block_attrs(
+            [at for p, base in zip(placements, bases, strict=True) for at in (p.own, base)]
+        ),
     ).node

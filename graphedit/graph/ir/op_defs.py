@@ -9,6 +9,7 @@ from tensorflow.python.framework import op_def_registry
 
 LOOKUP_OP = "KvLookup"
 CHECK_OP = "KvCheck"
+HASH_OP = "KvHash"
 
 # Enough of our own ops to edit a graph without loading the op library.
 _OURS = [
@@ -18,6 +19,7 @@ _OURS = [
         is_stateful=True,
     ),
     OpDef(name=CHECK_OP, is_stateful=True),
+    OpDef(name=HASH_OP, output_arg=[OpDef.ArgDef(name="low"), OpDef.ArgDef(name="high")]),
 ]
 
 

@@ -18,3 +18,5 @@ FIND = "LookupTableFindV2"
 SLICE = "StridedSlice"
 HASH_TABLE_OPS = ("MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
+VOCABULARY_OP = "HashTableV2"
+FROM_TEXT_FILE = "InitializeTableFromTextFileV2"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef, TensorInfo
 
 from graphedit.graph.ir.index import Body, Ref
 
@@ -79,3 +79,12 @@ def saver_nodes(meta: MetaGraphDef) -> list[str]:
     saver = meta.saver_def
     names = saver.restore_op_name, saver.save_tensor_name, saver.filename_tensor_name
     return [Ref.parse(name).node for name in names if name]
+
+
+def assets(meta: MetaGraphDef) -> dict[str, str]:
+    """Each asset's file within the model's folder, by the node that loaders feed its path to."""
+    found = list(meta.asset_file_def)
+    if not found and "saved_model_assets" in meta.collection_def:
+        packed = meta.collection_def["saved_model_assets"].any_list.value
+        found = [AssetFileDef.FromString(entry.value) for entry in packed]
+    return {Ref.parse(asset.tensor_info.name).node: f"assets/{asset.filename}" for asset in found}

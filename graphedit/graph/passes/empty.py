@@ -1,6 +1,7 @@
 """Leaves a moved table in place with no rows, so that saving and restoring still work.
 
-A hash table becomes a variable that holds its sorted keys, under the same checkpoint key.
+With a key for each row, a hash table becomes a variable of its sorted keys, under the same
+checkpoint key. Under the packed layout it stays, unread, as a vocabulary does.
 """
 
 from collections import Counter
@@ -36,6 +37,10 @@ class Emptier:
         for source, table in plan.emptied.items():
             if not (old := source.restored):
                 continue
+            if source.restored_keys and not self.keeps_keys(source):
+                self.edit.cleared |= {old.key, source.restored_keys.key}
+                self.edit.dropped |= self.edit.cleared
+                continue
             # A slice cannot be empty, so each part of a sliced tensor gets a key of its own.
             key = old.key if readers[old.key] == 1 else f"{old.key}/emptied_{len(self.entries)}"
             self.entries[old] = Restored(key, "")
@@ -51,6 +56,9 @@ class Emptier:
             if (bound := plan.trace.objects.get(number)) in plan.emptied and key not in kept:
                 self.edit.dropped.add(key)
                 self.edit.emptied[key] = bound.dtype.name, _no_rows(bound)
+
+    def keeps_keys(self, source: Source) -> bool:
+        return bool((table := self.plan.emptied.get(source)) and table.hash_keys)
 
     def holds_emptied(self, value: Carrier | Restored) -> bool:
         return (
@@ -71,7 +79,8 @@ class Emptier:
                 build.set_attrs(node, shape=tf.TensorShape(None))
             if isinstance(value, Restored):
                 continue
-            source = value.source
+            if (source := value.source).is_keyed and not self.keeps_keys(source):
+                continue
             if node.op in VARIABLE_OPS:
                 build.set_attrs(node, shape=tf.TensorShape(_no_rows(source)))
             elif node.op == "Const":
@@ -88,7 +97,12 @@ class Emptier:
             elif node.op == ARG and value.handle:
                 _forget_handle(body.header.signature.input_arg[body.args.index(node.name)], source)
         for position, result in enumerate(frame.results):
-            if isinstance(result, Carrier) and result.handle and self.holds_emptied(result):
+            if (
+                isinstance(result, Carrier)
+                and result.handle
+                and self.holds_emptied(result)
+                and (self.keeps_keys(result.source) or not result.source.is_keyed)
+            ):
                 _forget_handle(body.header.signature.output_arg[position], result.source)
         for node in body.find("SaveV2", "RestoreV2"):
             self._edit_entries(body, node)
@@ -113,8 +127,11 @@ class Emptier:
         node, source = body.nodes[use.node.name], use.carrier.source
         if use.kind not in (Kind.ASSIGN, Kind.SAVE):
             return False
-        if source.kind == "hash":
-            if use.saving:
+        if source.kind == "vocabulary" and use.kind is Kind.ASSIGN:
+            body.add(build.make(node.name, "NoOp", (), node.controls))
+            return True
+        if source.is_keyed:
+            if use.saving and self.keeps_keys(source):
                 _adapt_hash_storage(body, node, source)
             return use.saving
         if use.saving or (use.kind is Kind.SAVE and not body.function):

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from graphedit.core.tables import Target
 from graphedit.graph.ir import schedule
 from graphedit.graph.ir.index import Body, Node, Ref
-from graphedit.graph.ir.kv_node import add_lookup_node, drafts
-from graphedit.graph.ir.op_defs import LOOKUP_OP
+from graphedit.graph.ir.kv_node import add_lookup_node, drafts, round_trip_cost
 
 
 def merge_drafts(body: Body, target: Target, reaches: Sequence[set[str]]) -> None:
     """Lookups merge if neither needs the other, and they always run together: in the same loop and
     branch, and for the same signatures (`reaches` holds the nodes that each signature runs)."""
-    rounds = schedule.depths(body, lambda node: int(node.op == LOOKUP_OP))
+    rounds = schedule.depths(body, round_trip_cost)
     conditions = schedule.conditions(body)
     groups: defaultdict[object, list[Node]] = defaultdict(list)
     for draft in drafts(body):
         signatures = tuple(draft.name in reach for reach in reaches)
-        groups[rounds[draft.name], conditions[draft.name], signatures].append(draft)
+        turn = rounds[draft.name] if round_trip_cost(draft) else draft.name
+        groups[turn, conditions[draft.name], signatures].append(draft)
 
     outputs: dict[str, Ref] = {}
     for group in groups.values():

@@ -8,7 +8,7 @@ import tensorflow as tf
 from graphedit.graph.ir import build, schedule
 from graphedit.graph.ir.calls import call_site
 from graphedit.graph.ir.index import ARG, RETURN, Body
-from graphedit.graph.ir.kv_node import drafts
+from graphedit.graph.ir.kv_node import drafts, round_trip_cost
 from graphedit.graph.ir.model import Model
 from graphedit.graph.ir.op_defs import LOOKUP_OP
 from graphedit.graph.ir.op_kinds import ENTERS, FIND, GATHERS, SWITCHES
@@ -22,7 +22,7 @@ def defer_waits(model: Model, body: Body) -> None:
     results wait for whatever a lookup waited for after another lookup."""
     if not body.function or body.find(*SWITCHES, *ENTERS):
         return
-    rounds = schedule.depths(body, lambda node: int(node.op == LOOKUP_OP))
+    rounds = schedule.depths(body, round_trip_cost)
     needed = body.ancestors(draft.name for draft in drafts(body))
     waiting = [body.nodes[name] for name in sorted(needed)]
     late = sorted({name for node in waiting for name in node.controls if rounds[name]})

@@ -10,7 +10,7 @@ from graphedit.graph.ir import build
 from graphedit.graph.ir.constants import SHAPE_READS, type_attr
 from graphedit.graph.ir.flow import Use
 from graphedit.graph.ir.index import Body, Ref
-from graphedit.graph.ir.kv_node import EMBEDDING_MARK, Lookup, add_draft
+from graphedit.graph.ir.kv_node import EMBEDDING_MARK, Lookup, add_draft, add_vocabulary_draft
 from graphedit.graph.ir.op_kinds import (
     ALIASES,
     ENTERS,
@@ -62,6 +62,15 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
     gather, ids = use.node, site.ids
     controls = [*site.controls, *(c for part in site.uses for c in _inherited_controls(body, part))]
     controls = build.controls_without(body, controls, reads)
+    if table.hashing:
+        values = add_vocabulary_draft(body, root.name, table, ids, gather.inputs[2], controls)
+        build.replace(body, root, "Identity", [values], T=tf.as_dtype(table.dtype))
+        return
+    if table.index:
+        unknown = build.add_constant(
+            body, f"{root.name}/unknown", -1, tf.int64, [_anchor(body, root.name, ids, use)]
+        )
+        ids = add_vocabulary_draft(body, root.name, table.index, ids, unknown, controls)
     dtype = (
         tf.int64 if gather.op == FIND else type_attr(gather, _ID_TYPES.get(gather.op, "Tindices"))
     )
@@ -78,7 +87,10 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
         )
 
     lookup, extras = Lookup(table, dtype), []
-    if gather.op == FIND:
+    if table.index:
+        extras = [gather.inputs[2]]
+        lookup = dataclasses.replace(lookup, options=("optional",), extra_dtypes=(lookup.dtype,))
+    elif gather.op == FIND:
         keys = build.add(
             body, f"{root.name}/keys", "ReadVariableOp", gather.inputs[:1], dtype=tf.int64
         )
@@ -106,6 +118,11 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
         build.set_attrs(root, **{EMBEDDING_MARK: table.name})
     else:
         build.replace(body, root, "Identity", [rows], T=rows_dtype, **{EMBEDDING_MARK: table.name})
+
+
+def _anchor(body: Body, stem: str, keys: Ref, use: Use) -> str:
+    """A node that runs when the keys are there. In a loop or a branch, a constant needs one."""
+    return build.add(body, f"{stem}/keys", "Identity", [keys], T=use.carrier.source.key_dtype).node
 
 
 def _positions(body: Body, stem: str, ids: Ref, dtype: tf.DType) -> Ref:

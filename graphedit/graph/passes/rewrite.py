@@ -19,6 +19,7 @@ from graphedit.graph.passes.load_check import add_load_check
 from graphedit.graph.passes.merge import merge_drafts
 from graphedit.graph.passes.reorder import defer_waits
 from graphedit.graph.passes.specialise import specialise
+from graphedit.graph.passes.unread import drop_unread
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Rewritten:
     checkpoint: CheckpointEdit
     notices: list[str]
     uncollapsed: list[str]  # Pooled lookups, with the reason.
+    unneeded_files: set[str]
 
 
 def rewrite(plan: Plan, target: Target) -> Rewritten:
@@ -48,13 +50,16 @@ def rewrite(plan: Plan, target: Target) -> Rewritten:
     emptier.empty_objects(meta)
     xla.uncompile_objects(meta, holders)
     add_load_check(model, meta, target)
+    moved = [s for s, table in plan.emptied.items() if table and table.hashing]
+    roots = {name for source in moved for name in plan.origins.roots[source]}
+    unneeded = drop_unread(model, meta, roots) if moved else set()
     removed = original.graph.nodes.keys() - model.graph.nodes.keys()
     tidy.tidy_collections(meta, removed, emptier.initial_values)
     for body in model.bodies():
         tidy.tidy_colocations(body)
         require_whole(body, "graphedit made a faulty graph, and wrote nothing. Please report this")
     write_bodies(model, meta)
-    return Rewritten(meta, model, emptier.edit, notices, uncollapsed)
+    return Rewritten(meta, model, emptier.edit, notices, uncollapsed, unneeded)
 
 
 def write_bodies(model: Model, meta: MetaGraphDef) -> None:

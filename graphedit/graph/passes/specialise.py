@@ -5,7 +5,7 @@ import copy
 import tensorflow as tf
 
 from graphedit.graph.analysis.trace import function_names
-from graphedit.graph.ir import build
+from graphedit.graph.ir import build, signatures
 from graphedit.graph.ir.calls import retarget
 from graphedit.graph.ir.flow import Binding, Carrier, Frame, Kind, Source
 from graphedit.graph.ir.index import RETURN, Body, Ref
@@ -40,7 +40,7 @@ def specialise(emptier: Emptier) -> Model:
             continue
         if frame is trace.top:
             body = model.graph = frame.body.copy()
-            body.spared = frozenset(variable_nodes(model.meta))
+            body.spared = frozenset([*variable_nodes(model.meta), *signatures.assets(model.meta)])
         elif (name := frame.body.name) in taken:
             body = model.copy_function(frame.body, "variant")
         else:
@@ -138,7 +138,7 @@ def _convert_hash_table_creators(model: Model, emptier: Emptier) -> None:
     """Under tf.saved_model.load a function makes each hash table, perhaps under another name."""
     objects = model.meta.object_graph_def.nodes
     for number, source in emptier.plan.trace.objects.items():
-        if source.kind == "hash" and source in emptier.plan.emptied:
+        if emptier.keeps_keys(source):
             creators = (
                 c.node_id for c in objects[number].children if c.local_name == "_create_resource"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from graphedit.store.redis.connection import (
     ErrorReply,
     RedisConnection,
     UnreachableError,
+    pack,
     refusal,
 )
 from graphedit.store.redis.framing import decimal_ids
@@ -152,6 +153,18 @@ class Client:
         # A proxy can put an error in the place of a value.
         return [value if isinstance(value, bytes) else None for value in values.tolist()]
 
+    def get_ranges(self, keys: Sequence[str], ranges: Sequence[Sequence[int]]) -> list[bytes]:
+        """Bytes from first to last. Empty for a key that is missing, or that holds no string."""
+        commands: list[Command] = [
+            ("GETRANGE", key, *span) for key, span in zip(keys, ranges, strict=True)
+        ]
+
+        def send(connection: RedisConnection, which: Ids, asking: bool) -> None:
+            connection.send(pack(c for i in which for c in (*[("ASKING",)] * asking, commands[i])))
+
+        replies = self._routed(np.array([key_slot(key.encode()) for key in keys], np.int64), send)
+        return [reply if isinstance(reply, bytes) else b"" for reply in replies]
+
     def count_rows(self, prefix: str, ids: Ids) -> int:
         return sum(
             sum(
@@ -179,15 +192,18 @@ class Client:
     def _on_cluster(
         self, name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None
     ) -> list[Any]:
-        slots = framing.slots(prefix, digits)
-
         def send(connection: RedisConnection, which: Ids, asking: bool) -> None:
             chosen = None if rows is None else rows[which]
             connection.send(framing.one_key_commands(name, prefix, digits[which], chosen, asking))
 
+        return self._routed(framing.slots(prefix, digits), send)
+
+    def _routed(self, slots: Ids, send: Callable[[RedisConnection, Ids, bool], None]) -> list[Any]:
+        """A reply for each command. `send` writes those at some positions to their node."""
+
         def attempt() -> list[Any]:
-            results = np.empty(len(digits), object)
-            pending = np.arange(len(digits))
+            results = np.empty(len(slots), object)
+            pending = np.arange(len(slots))
             asks: dict[Endpoint, list[int]] = {}
             for _ in range(_MOST_REDIRECTS):
                 primaries, owners = self.servers.layout
@@ -235,6 +251,6 @@ class Client:
                 for position, reply in zip(which.tolist(), replies, strict=True):
                     if self.servers.is_redirect(reply):
                         redirects[endpoint, str(reply)].append(position)
-                    else:
+                    elif isinstance(reply, ErrorReply) and "WRONGTYPE" not in str(reply):
                         self.checked(connection, [reply])
         return redirects

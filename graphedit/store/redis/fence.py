@@ -146,7 +146,8 @@ class Fence:
                     self._accept(client.checked(connection, begun)[1])
                     commands, count = left[0]
                     ending = [("EXEC",), *(begin if len(left) > 1 else ())]
-                    connection.send(commands + pack(ending))
+                    connection.send(commands)
+                    connection.send(pack(ending))
                     replies = connection.receive(count + len(ending))
                     if (done := client.checked(connection, replies[: count + 1])[-1]) is not None:
                         results.extend(client.checked(connection, done))

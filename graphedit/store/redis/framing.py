@@ -11,7 +11,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from graphedit.core.tables import Bytes, Ids
 
 _KEYS_PER_COMMAND = 1000  # Redis serves nobody else while it runs a command.
-_BYTES_PER_COMMAND = 1 << 18
+_BYTES_PER_COMMAND, _LARGE_VALUE = 1 << 18, 1 << 14
 _POWERS_OF_TEN = np.array([10**exponent for exponent in range(1, 20)], np.uint64)
 _CRC_TABLE = np.array([binascii.crc_hqx(bytes([byte]), 0) for byte in range(256)], np.uint16)
 
@@ -34,8 +34,19 @@ def _arguments(
     return out
 
 
+def _one_value(name: bytes, key: bytes, value: Bytes) -> bytes:
+    """Copies the value once, where `_arguments` would do so three times."""
+    head = b"*3\r\n" + _bulk(name) + _bulk(key) + b"$%d\r\n" % len(value)
+    return b"".join((head, np.ascontiguousarray(value).data, b"\r\n"))
+
+
 def many_key_commands(name: bytes, prefix: bytes, digits: Bytes, rows: Bytes | None) -> list[bytes]:
     """Commands such as MSET."""
+    if rows is not None and rows.shape[1] > _LARGE_VALUE:
+        return [
+            _one_value(name, prefix + bytes(key), row)
+            for key, row in zip(digits, rows, strict=True)
+        ]
     lines = _arguments(b"", prefix, digits, rows)
     step = max(1, min(_KEYS_PER_COMMAND, _BYTES_PER_COMMAND // lines.shape[1]))
     parts = (lines[start : start + step] for start in range(0, len(lines), step))

@@ -120,8 +120,8 @@ class Servers:
 
     def is_redirect(self, reply: Any) -> bool:
         return (
-            self.clustered
-            and isinstance(reply, ErrorReply)
+            isinstance(reply, ErrorReply)
+            and self.clustered
             and str(reply).startswith(("MOVED ", "ASK "))
         )
 

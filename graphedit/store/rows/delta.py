@@ -4,32 +4,52 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from graphedit.core.errors import GraphEditError
 from graphedit.core.progress import progress
 from graphedit.core.tables import Bytes, Location, StoredTable, Table
 from graphedit.store.redis.client import Client
 from graphedit.store.rows.stored import VersionRows
 
 # Beyond this share, a delta saves little and would keep its base from being dropped.
-_MOSTLY_CHANGED = 0.5
+MOSTLY_CHANGED = 0.5
 BaseTables = Mapping[str, tuple[Location, StoredTable]]  # Those laid out alike, by name.
 
 
 def find_changes(
-    client: Client, rows: VersionRows, base: BaseTables, version: str, notify: Callable[[str], None]
+    client: Client,
+    rows: VersionRows,
+    base: BaseTables,
+    known: Mapping[str, Bytes],
+    version: str,
+    notify: Callable[[str], None],
 ) -> dict[str, Bytes]:
-    """For each table that stays a delta, a bit for each row that has changed, lowest first."""
-    changes = {}
+    """For each table that stays a delta, a bit for each row that has changed, lowest first.
+
+    `known` has those of packed hash tables, which are compared by key.
+    """
+    changes = dict(known)
     with progress(f"comparing with {version}", sum(t.rows for t in rows.tables)) as advance:
-        for table in rows.tables:
+        for table in (table for table in rows.tables if table.name not in known):
             if table.name not in base:
                 why = "is new, or has another width or format than"
-            elif (bits := _compare(client, rows, table, *base[table.name], advance)) is None:
+            elif (
+                table.index
+                or (bits := _compare(client, rows, table, *base[table.name], advance)) is None
+            ):
                 why = "has mostly changed from what it was"
             else:
                 changes[table.name] = bits
                 continue
-            notify(f"table {table.name!r} {why} in version {version}, so it is uploaded whole")
+            kind = "vocabulary" if table.hashing else "table"
+            notify(f"{kind} {table.name!r} {why} in version {version}, so it is uploaded whole")
     return changes
+
+
+def damaged_base(client: Client, table: Table) -> GraphEditError:
+    return GraphEditError(
+        f"the base version's blocks of table {table.name!r} are missing or damaged in "
+        f"{client.name}. Run `graphedit upload` with the base's own export first"
+    )
 
 
 def _compare(
@@ -42,12 +62,16 @@ def _compare(
 ) -> Bytes | None:
     bits, count = np.zeros((table.rows + 7) // 8, np.uint8), 0
     for chunk in rows.chunks(table):
-        changed = rows.differences(client, at, chunk)[1]
-        if not base.hashed:  # A key past the base's rows is not the base's.
-            changed |= (chunk.ids < 0) | (chunk.ids >= base.shape[0])
+        # A row past the base's last is not the base's, whatever Redis holds there.
+        inside = base.hashed | ((chunk.ids >= 0) & (chunk.ids < base.shape[0]))
+        missing, wrong = rows.differences(client, at, chunk.take(inside))
+        if missing.any() and not rows.layout.mends_single_rows:
+            raise damaged_base(client, table)
+        changed = ~inside
+        changed[inside] = wrong
         places = chunk.places[changed]
         np.bitwise_or.at(bits, places >> 3, (1 << (places & 7)).astype(np.uint8))
         advance(len(chunk.ids))
-        if (count := count + len(places)) > table.rows * _MOSTLY_CHANGED:
+        if (count := count + len(places)) > table.rows * MOSTLY_CHANGED:
             return None
     return bits

@@ -4,12 +4,16 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import numpy as np
+
 from graphedit.core.errors import GraphEditError
 from graphedit.core.names import VersionKeys
-from graphedit.core.tables import Chunk, Location, StoredTable, Table, TableReader
+from graphedit.core.options import KEYS
+from graphedit.core.tables import Bytes, Chunk, Location, StoredTable, Table, TableReader
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.fence import Write
 from graphedit.store.redis.memory import key_bytes
+from graphedit.store.rows.layout import Held
 
 _ROW = re.compile(rb"(.*)_(0|[1-9]\d{0,18})_(0|-?[1-9]\d{0,18})")
 
@@ -32,8 +36,24 @@ def _scan(client: Client, keys: VersionKeys) -> Iterator[tuple[bytes, int]]:
     return ((key, row[0]) for key in client.scan(pattern) if (row := parse_row(keys, key)))
 
 
+def held_keys(client: Client, wanted: Write) -> Held:
+    """The whole values of some keys."""
+    values, width = client.get_rows(wanted.prefix, wanted.ids), wanted.values.shape[1]
+    lengths = np.array([-1 if value is None else len(value) for value in values], np.int64)
+    stored = b"".join(value for value in values if value and len(value) == width)
+    rows = np.zeros_like(wanted.values)
+    rows[lengths == width] = np.frombuffer(stored, np.uint8).reshape(-1, width)
+    return Held(lengths, rows)
+
+
 class KeysLayout:
     """See `Layout`. EasyRec writes the same keys, so one may belong to somebody else."""
+
+    name = KEYS
+    mends_single_rows = True
+
+    def place(self, digest: str, table: StoredTable, members: Bytes | None) -> StoredTable:
+        return table
 
     def locate(self, keys: VersionKeys, digest: str, table: StoredTable) -> Location:
         return Location(row_prefix(keys, table.id), keys.digest_key, digest)
@@ -46,8 +66,8 @@ class KeysLayout:
     def writes(self, at: Location, chunks: Iterable[Chunk]) -> Iterator[Write]:
         return (Write(at.key_prefix, chunk.ids, chunk.rows) for chunk in chunks)
 
-    def read(self, client: Client, at: Location, chunk: Chunk) -> list[bytes | None]:
-        return client.get_rows(at.key_prefix, chunk.ids)
+    def read(self, client: Client, at: Location, chunk: Chunk) -> Held:
+        return held_keys(client, Write(at.key_prefix, chunk.ids, chunk.rows))
 
     def count(self, client: Client, at: Location, chunks: Iterable[Chunk]) -> int:
         return sum(client.count_rows(at.key_prefix, chunk.ids) for chunk in chunks)

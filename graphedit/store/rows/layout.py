@@ -1,16 +1,34 @@
 """How rows map to Redis keys. ops/redis/layout.h is the same interface on the op's side."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from graphedit.core.names import VersionKeys
-from graphedit.core.tables import Chunk, Location, StoredTable, Table, TableReader
+from graphedit.core.tables import Bytes, Chunk, Ids, Location, Mask, StoredTable, Table, TableReader
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.fence import Write
 
 
+class Held(NamedTuple):
+    """What Redis has for some rows. `rows` counts only where the length is right."""
+
+    lengths: Ids  # -1 for a row that is missing.
+    rows: Bytes
+
+    def differs_from(self, wanted: Bytes) -> Mask:
+        return np.asarray((self.lengths != wanted.shape[1]) | (self.rows != wanted).any(axis=1))
+
+
 class Layout(Protocol):
     """Everything that depends on it. Rows come in chunks, already in their stored format."""
+
+    name: str
+    mends_single_rows: bool  # Otherwise `writes` needs all of a table's rows.
+
+    def place(self, digest: str, table: StoredTable, members: Bytes | None) -> StoredTable:
+        """The table with whatever the manifest must record to find its keys."""
 
     def locate(self, keys: VersionKeys, digest: str, table: StoredTable) -> Location:
         """Where that version keeps the table's own rows."""
@@ -21,7 +39,7 @@ class Layout(Protocol):
     def writes(self, at: Location, chunks: Iterable[Chunk]) -> Iterator[Write]:
         """The keys and values that hold all of a table's own rows."""
 
-    def read(self, client: Client, at: Location, chunk: Chunk) -> list[bytes | None]:
+    def read(self, client: Client, at: Location, chunk: Chunk) -> Held:
         """What Redis holds for each of these rows."""
 
     def count(self, client: Client, at: Location, chunks: Iterable[Chunk]) -> int:

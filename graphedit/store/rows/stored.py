@@ -1,5 +1,6 @@
 """A version's rows: where each belongs, and how Redis compares with the export."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphedit.core.names import VersionKeys
+from graphedit.core.options import KEYS, PACKED
 from graphedit.core.progress import progress
 from graphedit.core.reports import TableCheck
 from graphedit.core.tables import (
@@ -20,8 +22,11 @@ from graphedit.core.tables import (
     TableReader,
 )
 from graphedit.store.redis.client import Client
+from graphedit.store.rows.keys import KeysLayout
 from graphedit.store.rows.layout import Layout
+from graphedit.store.rows.packed import PackedLayout
 
+LAYOUTS: dict[str, Layout] = {KEYS: KeysLayout(), PACKED: PackedLayout()}
 _EXAMPLES = 5
 
 
@@ -36,17 +41,30 @@ class VersionRows:
     reader: TableReader
     # In a delta, by table name: the base's table, and a bit for each row that differs from it.
     shared: Mapping[str, tuple[Location, Bytes]] = field(default_factory=dict)
+    numbering: str = ""  # A hash of how a delta has numbered its hash tables' rows.
 
     @functools.cached_property
     def stored(self) -> list[StoredTable]:
         """As the manifest lists them."""
-        counts = {n: int.from_bytes(b, "little").bit_count() for n, (_, b) in self.shared.items()}
-        return [StoredTable.of(table, counts.get(table.name, table.rows)) for table in self.tables]
+        found = []
+        for table in self.tables:
+            bits = self._members(table.name)
+            count = table.rows if bits is None else int.from_bytes(bits, "little").bit_count()
+            stored = StoredTable.of(table, count)
+            found.append(self.layout.place(self.digest + self.numbering, stored, bits))
+        return found
 
     @functools.cached_property
     def placements(self) -> dict[str, Placement]:
-        own = {t.name: self.layout.locate(self.keys, self.digest, t) for t in self.stored}
-        return {name: Placement(at, *self.shared.get(name, ())) for name, at in own.items()}
+        found = {}
+        for table in self.stored:
+            base, bits = self.shared.get(table.name, (None, None))
+            own = self.layout.locate(self.keys, self.digest, table)
+            found[table.name] = Placement(dataclasses.replace(own, members=bits), base)
+        return found
+
+    def _members(self, name: str) -> Bytes | None:
+        return self.shared[name][1] if name in self.shared else None
 
     def memory(self) -> list[tuple[int, int]]:
         """For each table, its own keys and their bytes in Redis."""
@@ -57,7 +75,7 @@ class VersionRows:
 
     def part(self, table: Table, chunk: Chunk, own: bool = True) -> Chunk:
         """The rows that the version holds itself, or else those that it leaves to its base."""
-        if (bits := self.placements[table.name].changed) is None:
+        if (bits := self._members(table.name)) is None:
             return chunk if own else chunk.take(slice(0))
         return chunk.take(bits[chunk.places >> 3] >> (chunk.places & 7) & 1 == own)
 
@@ -72,14 +90,8 @@ class VersionRows:
 
     def differences(self, client: Client, at: Location, chunk: Chunk) -> tuple[Mask, Mask]:
         """Which of the rows Redis lacks, and which it lacks or holds otherwise."""
-        values, width = self.layout.read(client, at, chunk), chunk.rows.shape[1]
-        lengths = np.array([-1 if value is None else len(value) for value in values], np.int64)
-        stored = b"".join(value for value in values if value and len(value) == width)
-        fits, wrong = lengths == width, lengths != width
-        wrong[fits] = (np.frombuffer(stored, np.uint8).reshape(-1, width) != chunk.rows[fits]).any(
-            1
-        )
-        return lengths < 0, wrong
+        held = self.layout.read(client, at, chunk)
+        return held.lengths < 0, held.differs_from(chunk.rows)
 
     def check(
         self, client: Client, only: Mapping[str, Sequence[int]] | None = None

@@ -10,8 +10,10 @@ from graphedit.core.progress import progress
 from graphedit.core.tables import Chunk, Location, Table
 from graphedit.store.redis.fence import Fence, Write
 from graphedit.store.redis.memory import MemoryWatch, eviction_warning, key_bytes
+from graphedit.store.rows.delta import damaged_base
+from graphedit.store.rows.keys import held_keys
 from graphedit.store.rows.stored import VersionRows
-from graphedit.store.rows.writer import CONNECTIONS, write_rows
+from graphedit.store.rows.writer import CONNECTIONS, in_batches, write_rows
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 128, 1 << 15  # Read back from each table.
 
@@ -88,22 +90,31 @@ class RowUpload:
                     samples.append((at, chunk.take(picked)))
                 seen += len(chunk.ids)
                 advance(len(chunk.ids))
-                yield self._faulty(at, chunk) if only_faults else chunk
+                yield chunk
 
         for table, stored in zip(rows.tables, rows.stored, strict=True):
             if stored.own_rows:
                 at = rows.placements[table.name].own
-                yield from rows.layout.writes(at, sampled(table, at, stored.own_rows))
+                writes = rows.layout.writes(at, sampled(table, at, stored.own_rows))
+                yield from self._faulty(writes) if only_faults else writes
 
-    def _faulty(self, at: Location, chunk: Chunk) -> Chunk:
-        return chunk.take(self.rows.differences(self.fence.client, at, chunk)[1])
+    def _faulty(self, writes: Iterator[Write]) -> Iterator[Write]:
+        for batch, _ in in_batches(writes):
+            for write in batch:
+                wrong = held_keys(self.fence.client, write).differs_from(write.values)
+                yield Write(write.prefix, write.ids[wrong], write.values[wrong])
 
     def _base_repairs(self) -> Iterator[Write]:
         """An unchanged row has the same bytes in this original as in the base's."""
-        for table in self.rows.tables:
-            if base := self.rows.placements[table.name].base:
-                shared = (self.rows.part(table, c, own=False) for c in self.rows.chunks(table))
-                yield from self.rows.layout.writes(base, (self._faulty(base, c) for c in shared))
+        rows, client = self.rows, self.fence.client
+        for table in rows.tables:
+            if not (base := rows.placements[table.name].base):
+                continue
+            shared = (rows.part(table, chunk, own=False) for chunk in rows.chunks(table))
+            if rows.layout.mends_single_rows:
+                yield from self._faulty(rows.layout.writes(base, shared))
+            elif any(rows.differences(client, base, chunk)[1].any() for chunk in shared):
+                raise damaged_base(client, table)
 
     def require_every_row(self) -> None:
         client = self.fence.client

@@ -27,7 +27,7 @@ def write_rows(
     pool = ThreadPoolExecutor(CONNECTIONS)
     try:
         limit = min(_BATCH_BYTES, rate / _BURSTS_PER_SECOND) if rate else _BATCH_BYTES
-        for batch, size in _batches(writes, limit):
+        for batch, size in in_batches(writes, limit):
             if rate:
                 time.sleep(max(0, due - (now := time.monotonic())))
                 due = max(due, now) + size / rate
@@ -47,7 +47,9 @@ def write_rows(
     return written
 
 
-def _batches(writes: Iterable[Write], limit: float) -> Iterator[tuple[list[Write], int]]:
+def in_batches(
+    writes: Iterable[Write], limit: float = _BATCH_BYTES
+) -> Iterator[tuple[list[Write], int]]:
     """Splits large writes and joins small ones. Gives each batch with its bytes on the wire."""
     batch: list[Write] = []
     size = 0

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.names import VersionKeys
-from graphedit.core.tables import Bytes
+from graphedit.core.tables import Bytes, StoredTable
 from graphedit.store.redis.client import Client
 from graphedit.store.rows.delta import BaseTables
 from graphedit.store.rows.stored import VersionRows
@@ -30,9 +30,14 @@ def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -
     return base
 
 
-def root_base(client: Client, keys: VersionKeys) -> Manifest:
+def root_base(client: Client, keys: VersionKeys, layout: str) -> Manifest:
     """The version itself or, for a delta, its base: chains never form."""
     base = require_base(client, keys)
+    if base.layout != layout:
+        raise GraphEditError(
+            f"the base version {keys.stem} has the layout {base.layout!r}, and a delta reads its "
+            f"base in its own layout. Pass --layout {base.layout}, or leave --base_version out"
+        )
     if not base.base_version:
         return base
     return require_base(client, VersionKeys(base.key_prefix, base.base_version), base.base_digest)
@@ -40,9 +45,14 @@ def root_base(client: Client, keys: VersionKeys) -> Manifest:
 
 def base_tables(rows: VersionRows, base: Manifest) -> BaseTables:
     """The base's tables of the same names whose rows are laid out alike. Table ids can shift."""
-    known = {(t.name, t.dtype, t.stored_format, tuple(t.shape[1:])): t for t in base.tables}
-    alike = (known.get((t.name, t.dtype, t.stored_format, t.row_shape)) for t in rows.tables)
-    return {t.name: (base.layout.locate(base.keys, base.digest, t), t) for t in alike if t}
+
+    def looks(table: StoredTable) -> object:
+        kind = table.dtype, table.stored_format, table.row_bytes, table.hashing is None
+        return table.name, *kind, *table.shape[1:]
+
+    known = {looks(table): table for table in base.tables}
+    alike = (known.get(looks(table)) for table in rows.stored)
+    return {t.name: (rows.layout.locate(base.keys, base.digest, t), t) for t in alike if t}
 
 
 def on_base(rows: VersionRows, base: Manifest | None, changes: Mapping[str, Bytes]) -> VersionRows:

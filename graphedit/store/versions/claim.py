@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.tables import StoredTable
@@ -51,7 +51,7 @@ class Claim:
                     self.manifest = joined
                     register(client, joined)
                     return
-            elif not (row := find_row()):
+            elif not (row := find_row() or self._find_digest()):
                 self._create(wanted)
             elif self._lost_its_manifest(rows_match):
                 # Under a claim of nobody's, since a failure must not remove rows that are served.
@@ -63,6 +63,11 @@ class Claim:
                     f"did not write for this model, such as {row}. They are never overwritten. "
                     f"{_ELSEWHERE}"
                 )
+
+    def _find_digest(self) -> str | None:
+        """A digest without a manifest may be all that shows a version of another layout."""
+        key = self._wanted.keys.digest_key
+        return None if self.client.call("GET", key) is None else key
 
     def _lost_its_manifest(self, rows_match: Callable[[], bool]) -> bool:
         """As when a shard is lost. Equal rows alone prove nothing: another tool may have them."""
@@ -99,6 +104,25 @@ class Claim:
         if result is None or result.state == DROPPING:
             raise lost_error(self.client, self.manifest)
         self.manifest = result
+
+    def place(self, tables: Sequence[StoredTable]) -> None:
+        """Records the blocks before the first is written, so that a drop can find them."""
+
+        def with_blocks(current: Manifest) -> Manifest:
+            pairs = zip(current.tables, tables, strict=True)
+            placed = [
+                dataclasses.replace(old, blocks=old.blocks or new.blocks) for old, new in pairs
+            ]
+            return dataclasses.replace(current, tables=placed)
+
+        self._advance(with_blocks)
+        self._wanted = with_blocks(self._wanted)
+        if [table.blocks for table in self.manifest.tables] != [table.blocks for table in tables]:
+            raise GraphEditError(
+                f"an earlier run found other rows changed in version {self.manifest.stem}, so its "
+                f"base in {self.client.name} is or was damaged. Check the base with `graphedit "
+                f"upload --check`. {_ELSEWHERE}"
+            )
 
     def fence(self) -> Fence:
         """Every write goes through it: rows must never land under someone else's claim."""

@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 
+from graphedit.core.entries import Hashing
 from graphedit.core.errors import GraphEditError
 from graphedit.core.names import REGISTRY_KEY, VersionKeys, manifest_key
+from graphedit.core.options import KEYS, PACKED
 from graphedit.core.reports import VersionReport
-from graphedit.core.tables import StoredTable
+from graphedit.core.tables import Blocks, StoredTable
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.fence import Fence
-from graphedit.store.rows.keys import KeysLayout
-from graphedit.store.rows.layout import Layout
 
 T = TypeVar("T", "Manifest", StoredTable)
-_FORMAT = 1
+_FORMATS = {KEYS: 1, PACKED: 2}  # By layout: the first release still reads what it could write.
+_NESTED = {"blocks": Blocks, "hashing": Hashing}
 UPLOADING, UPLOADED, PUBLISHED, DROPPING = "uploading", "uploaded", "published", "dropping"
 NEWER, UNREADABLE = "newer format", "unreadable"  # Never stored: such a version is only listed.
 
@@ -48,6 +49,7 @@ class Manifest:
     # While a drop still looks for deltas: its own random mark, and the state to go back to.
     drop_mark: str | None = None
     state_before_drop: str | None = None
+    layout: str = KEYS
     unknown: dict[str, Any] = field(default_factory=dict)  # A later release's fields.
 
     @property
@@ -66,10 +68,6 @@ class Manifest:
     def base_stem(self) -> str | None:
         return self.key_prefix + self.base_version if self.base_version else None
 
-    @property
-    def layout(self) -> Layout:
-        return KeysLayout()
-
     def touched(self, **changes: Any) -> Manifest:
         return dataclasses.replace(self, **changes, updated=time.time())
 
@@ -83,11 +81,12 @@ class Manifest:
             bytes=sum(table.own_rows * table.row_bytes for table in self.tables),
             base_version=self.base_version,
             state=self.state,
+            layout=self.layout,
         )
 
     def to_bytes(self) -> bytes:
-        tables = [_fields(table) for table in self.tables]
-        return json.dumps({"format": _FORMAT, **_fields(self), "tables": tables}).encode()
+        fields = {**_fields(self), "tables": [_fields(table) for table in self.tables]}
+        return json.dumps({"format": _FORMATS[self.layout], **fields}, default=vars).encode()
 
     def require_readable(self, client: Client) -> None:
         where = f"{manifest_key(self.stem)} in {client.name}"
@@ -103,15 +102,17 @@ class Manifest:
 
 
 def _fields(stored: Manifest | StoredTable) -> dict[str, Any]:
-    return {name: value for name, value in vars(stored).items() if name != "unknown"} | (
-        stored.unknown
-    )
+    """Without those that format 1 lacks, unless they say something."""
+    unsaid = {"unknown": stored.unknown, "layout": KEYS, "blocks": None, "hashing": None}
+    return {n: v for n, v in vars(stored).items() if (n, v) not in unsaid.items()} | stored.unknown
 
 
 def _build(kind: type[T], fields: dict[str, Any]) -> T:
     known = kind.__annotations__.keys() - {"unknown"}
     unknown = {name: value for name, value in fields.items() if name not in known}
-    return kind(**{name: fields[name] for name in known & fields.keys()}, unknown=unknown)
+    given = {name: fields[name] for name in known & fields.keys()}
+    nested = {name: _NESTED[name](**given[name]) for name in _NESTED if given.get(name)}
+    return kind(**given | nested, unknown=unknown)
 
 
 def _parse(stem: str, stored: bytes) -> Manifest:
@@ -119,7 +120,8 @@ def _parse(stem: str, stored: bytes) -> Manifest:
     opaque = Manifest(stem, "", "", [], "", state=UNREADABLE, created=0)
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
         fields = json.loads(stored)
-        if (number := fields.pop("format")) <= _FORMAT:
+        number, layout = fields.pop("format"), fields.get("layout", KEYS)
+        if number <= _FORMATS[PACKED] and layout in _FORMATS:
             tables = [_build(StoredTable, table) for table in fields["tables"]]
             return _build(Manifest, {**fields, "tables": tables})
         # Every format keeps these fields' meaning, so that older releases honour a delta's base.

@@ -9,6 +9,7 @@ from graphedit.core.options import RedisOptions
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.replicas import await_replicas, count_replicas
 from graphedit.store.rows.delta import find_changes
+from graphedit.store.rows.renumber import renumbered
 from graphedit.store.rows.stored import VersionRows
 from graphedit.store.rows.upload import RowUpload
 from graphedit.store.versions.bases import base_tables, on_base, require_base
@@ -20,8 +21,10 @@ def new_claim(client: Client, rows: VersionRows, base: Manifest | None, created:
     """Not yet taken, so that whoever may have to abandon it holds it first."""
     identity = (base.version, base.digest) if base else (None, None)
     keys, mark = rows.keys, secrets.token_hex(8)
-    manifest = Manifest(keys.version, keys.key_prefix, rows.digest, rows.stored, mark, *identity)
-    return Claim(client, dataclasses.replace(manifest, created=created))
+    # `Claim.place` records the blocks, once a delta knows them.
+    tables = [dataclasses.replace(table, blocks=None) for table in rows.stored]
+    manifest = Manifest(keys.version, keys.key_prefix, rows.digest, tables, mark, *identity)
+    return Claim(client, dataclasses.replace(manifest, created=created, layout=rows.layout.name))
 
 
 def upload_version(
@@ -47,12 +50,11 @@ def upload_version(
         # A drop marks the base and then looks for deltas, so one of the two sees the other.
         require_base(client, base.keys, base.digest)
     if base and compare:
-        changes = find_changes(client, rows, base_tables(rows, base), base.version, notify)
-        rows = on_base(rows, base, changes)
-    replicas, state = (
-        count_replicas(client) if options.replica_wait_s else None,
-        claim.manifest.state,
-    )
+        rows, known = renumbered(client, rows, alike := base_tables(rows, base), only=alike)
+        rows = on_base(rows, base, find_changes(client, rows, alike, known, base.version, notify))
+    claim.place(rows.stored)
+    replicas = count_replicas(client) if options.replica_wait_s else None
+    state = claim.manifest.state
     upload = RowUpload(rows, claim.fence(), options.max_upload_mb_per_s, claim.show_life, notify)
     written = upload.run(claim.is_ours, complete=state != UPLOADING, mend_base=not compare)
     claim.mark_uploaded(rows.stored, needs_base=bool(rows.shared))

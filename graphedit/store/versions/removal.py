@@ -9,6 +9,7 @@ from graphedit.core.progress import progress
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.connection import FullError
 from graphedit.store.redis.fence import Fence
+from graphedit.store.rows.stored import LAYOUTS
 from graphedit.store.versions import digests
 from graphedit.store.versions.manifest import (
     DROPPING,
@@ -44,7 +45,7 @@ def remove_version(client: Client, manifest: Manifest) -> tuple[int, bool]:
 
 def remove_strays(client: Client, lost: Manifest, owner: Manifest) -> None:
     """Rows that landed after their claim was lost, and that its next owner would never drop."""
-    is_covered = owner.layout.covers(owner.keys, owner.tables)
+    is_covered = LAYOUTS[owner.layout].covers(owner.keys, owner.tables)
     # A drop that is under way may have passed any key already.
     going = owner.state == DROPPING and not owner.drop_mark
     keys = (key for key in _row_keys(client, lost) if going or not is_covered(key))
@@ -75,4 +76,4 @@ def _unregister(client: Client, manifest: Manifest) -> None:
 
 
 def _row_keys(client: Client, manifest: Manifest) -> Iterator[bytes]:
-    return manifest.layout.stored_keys(client, manifest.keys, manifest.tables)
+    return LAYOUTS[manifest.layout].stored_keys(client, manifest.keys, manifest.tables)

@@ -1,0 +1,62 @@
+"""Estimates the memory that a model's weights take in a serving process.
+
+The factors are fitted to TensorFlow on glibc, and tools/benchmark/vocabulary.py checks them.
+"""
+
+import math
+
+import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.core.entries import GraphColumn
+from graphedit.graph.analysis.plan import Plan
+from graphedit.graph.analysis.vocabularies import Survey
+from graphedit.graph.ir.flow import Source
+from graphedit.graph.ir.model import all_nodes
+
+_STRING = 24  # A string's slot in a tensor or a table.
+_CONSTANT_COPIES = 5  # The file's proto, the session's graphs and the kernel each hold one.
+_PROTO_STRING = 48  # What a string takes in a proto, beside its bytes.
+
+
+def source_bytes(source: Source, survey: Survey | None) -> int:
+    """Of a variable, or of a filled table. Constants are counted with their graph."""
+    if source.kind == "constant" or not source.shape or min(source.shape) < 0:
+        return 0
+    count, width = source.shape[0], math.prod(source.shape[1:])
+    value = width * (_STRING if source.dtype == tf.string else source.dtype.size)
+    if not source.is_keyed:
+        return count * value
+    key, heap = _STRING if source.key_dtype == tf.string else 8, survey.heap_bytes if survey else 0
+    if source.kind == "vocabulary":  # Open addressing, doubled when 7/8 full.
+        return (1 << (count * 8 // 7).bit_length()) * (key + max(value, 8) + 1) + heap
+    if source.node.op == "MutableDenseHashTableV2":
+        return (1 << (count * 5 // 4).bit_length()) * (key + value) + heap
+    return count * (key + value + (32 if source.has_single_values else 72)) + heap  # Linked nodes.
+
+
+def vocabulary_bytes(source: Source, survey: Survey | None) -> int:
+    """With the constants that fill it."""
+    columns = (survey.entries.keys, survey.entries.values) if survey else ()
+    held = [column for column in columns if isinstance(column, GraphColumn)]
+    strings = sum(d == tf.string for d in (source.key_dtype, source.dtype)) * (
+        held[0].count if held else 0
+    )
+    constants = sum(column.stored_bytes for column in held) + _PROTO_STRING * strings
+    return source_bytes(source, survey) + _CONSTANT_COPIES * constants
+
+
+def constant_bytes(meta: MetaGraphDef) -> int:
+    tensors = (node.attr["value"].tensor for node in all_nodes(meta) if node.op == "Const")
+    sizes = (tensor.ByteSize() + _PROTO_STRING * len(tensor.string_val) for tensor in tensors)
+    return _CONSTANT_COPIES * sum(sizes)
+
+
+def process_bytes(plan: Plan, converted: MetaGraphDef) -> tuple[int, int]:
+    """Before and after, without the cache."""
+    sizes = {s: source_bytes(s, plan.surveys.get(s)) for s in plan.trace.sources.values()}
+    kept = sum(size for source, size in sizes.items() if source not in plan.emptied)
+    kept += sum(8 * table.rows for table in plan.tables if table.hash_keys)
+    kept += sum(table.rows * table.row_bytes for table in plan.tables if table.is_resident)
+    before = sum(sizes.values()) + constant_bytes(plan.trace.model.meta)
+    return before, kept + constant_bytes(converted)

@@ -1,0 +1,101 @@
+"""Reads the entries of vocabularies and hash tables, and turns those that move into buckets."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from graphedit.core.buckets import build_buckets
+from graphedit.core.entries import CheckpointColumn, Entries, EntryReader, UnusableEntriesError
+from graphedit.core.tables import Part, Table
+from graphedit.graph.analysis.origins import Origins
+from graphedit.graph.analysis.trace import Trace
+from graphedit.graph.ir.flow import Kind, Source
+
+_EXAMPLES = 1024
+_LONGEST_INLINE_STRING = 22  # TensorFlow keeps longer ones in an allocation of their own.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over the entries shows."""
+
+    entries: Entries
+    count: int  # A key that comes twice counts twice.
+    heap_bytes: int  # What long strings take in a process, beside their slots.
+    examples: list[Any]  # Keys from all over it.
+
+
+def survey_sources(
+    trace: Trace, origins: Origins, read: EntryReader
+) -> tuple[dict[Source, Survey], dict[Source, str]]:
+    """Everything that a signature looks keys up in, or else why it cannot be read."""
+    surveys, problems = {}, {}
+    for source in trace.sources.values():
+        if source.is_keyed and any(use.gathers and use.serving for use in source.uses):
+            try:
+                surveys[source] = survey = _survey(_entries(source, origins), read)
+            except UnusableEntriesError as problem:
+                problems[source] = str(problem)
+                continue
+            row_shape = () if source.has_single_values else (source.shape or ())[1:]
+            source.shape = (survey.count, *row_shape)
+    return surveys, problems
+
+
+def _entries(source: Source, origins: Origins) -> Entries:
+    if source.kind == "vocabulary":
+        return origins.entries(source)
+    if not (source.restored and source.restored_keys):
+        raise UnusableEntriesError("the checkpoint does not hold its entries")
+    nodes = [source.body.nodes[ref.node] for ref in source.node.inputs]
+    if any(node.op != "Const" or node.attr("value").tensor.tensor_shape.dim for node in nodes):
+        raise UnusableEntriesError("its keys are not single values")
+    markers = tuple(tf.make_ndarray(node.attr("value").tensor).item() for node in nodes)
+    keys, key_dtype = CheckpointColumn(source.restored_keys.key), source.key_dtype.name
+    if not source.holds_ids:
+        return Entries(key_dtype, "int64", keys=keys, markers=markers)
+    values = CheckpointColumn(source.restored.key)
+    return Entries(key_dtype, source.dtype.name, None, keys, values, markers)
+
+
+def _survey(entries: Entries, read: EntryReader) -> Survey:
+    count, heap, examples = 0, 0, []
+    for keys, values in read(entries):
+        count += len(keys)
+        examples += keys.take(np.arange(0, len(keys), -(-len(keys) // _EXAMPLES))).to_pylist()
+        for strings in (column for column in (keys, values) if column.type == pa.large_binary()):
+            lengths = pc.binary_length(strings).to_numpy()
+            heap += int(((lengths[lengths > _LONGEST_INLINE_STRING] + 32) // 16 * 16).sum())
+    return Survey(entries, count, heap, examples[:: 1 + len(examples) // _EXAMPLES])
+
+
+def bucket_table(name: str, entries: Entries, read: EntryReader) -> Table:
+    """Its id is given later. Raises UnusableEntriesError for a key with two values."""
+    hashing, buckets = build_buckets(lambda: read(entries), dtype := entries.value_dtype)
+    checksum = f"{hashlib.sha256(buckets.data).hexdigest()} {hashing.seed} {hashing.key}"
+    part = Part(((0, len(buckets)),), checksum=checksum, constant=lambda: buckets)
+    size = np.dtype(dtype).itemsize
+    return Table(name, -1, dtype, size, len(buckets), (), (part,), hashing=hashing, entries=entries)
+
+
+def known_keys(
+    trace: Trace, origins: Origins, surveys: dict[Source, Survey]
+) -> dict[str, list[Any]]:
+    """By input or feature, keys that made-up rows can use."""
+    if not surveys:
+        return {}
+    gathers = [u for s in trace.sources.values() if not s.is_keyed for u in s.uses if u.gathers]
+    # A key would be out of range where the same number also picks a row directly.
+    direct = set(origins.columns_behind([use for use in gathers if use.serving]))
+    found: dict[str, list[Any]] = {}
+    for source, survey in surveys.items():
+        finds = [use for use in source.uses if use.kind is Kind.ROWS and use.serving]
+        for column in origins.columns_behind(finds):
+            if source.key_dtype == tf.string or column not in direct:
+                found.setdefault(column, []).extend(survey.examples)
+    return found

@@ -1,0 +1,46 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from graphedit.core.buckets import build_buckets, find_values
+from graphedit.core.siphash import siphash
+
+
+def test_siphash_gives_its_authors_answers():
+    """The first two of the reference vectors, whose key and messages count up from 0."""
+    hashes = siphash(bytes(range(16)), pa.array([b"", b"\0"], pa.large_binary()))
+    assert [column.tobytes().hex() for column in hashes.T] == [
+        "a3817f04ba25a8e66df67214c7550293",
+        "da87c1d86b99af44347659119b22fc45",
+    ]
+
+
+def built(keys, values):
+    return build_buckets(lambda: [(keys, pa.array(values))], "int64")
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(st.binary(max_size=20), min_size=2, unique=True)
+    | st.lists(st.integers(-(2**63), 2**63 - 1), min_size=2, unique=True)
+)
+def test_every_key_is_found_and_no_other(keys):
+    keys = pa.array(keys, pa.large_binary() if isinstance(keys[0], bytes) else pa.int64())
+    hashing, buckets = built(keys[1:], numbers := np.arange(1, len(keys)))
+    known, values = find_values(hashing, "int64", len(buckets), buckets.__getitem__, keys)
+    assert known.tolist() == [False] + [True] * len(numbers)
+    assert values[1:].tolist() == numbers.tolist()
+
+
+@pytest.mark.parametrize("strings", [False, True])
+def test_buckets_are_full_and_ignore_the_order(strings):
+    numbers = np.arange(50_000)
+    keys = pa.array(numbers << 32)
+    keys = keys.cast(pa.string()).cast(pa.large_binary()) if strings else keys
+    hashing, buckets = built(keys, numbers)
+    assert buckets.nbytes / len(keys) < (28 if strings else 19)
+    again = built(keys[::-1], numbers[::-1])
+    assert hashing == again[0] and np.array_equal(buckets, again[1])
+    assert not strings or built(keys[1:], numbers[1:])[0].key != hashing.key
