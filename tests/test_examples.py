@@ -1,8 +1,20 @@
+import contextlib
+import http.client
+import json
+import os
 import re
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
-from support import ROOT
+import numpy as np
+from support import ROOT, models
 
 import graphedit
+from graphedit.store.redis.local import free_port
+from tools.cluster import wait_until
 from tools.examples import changing_vocabulary, language_model
 
 
@@ -25,3 +37,57 @@ def test_the_changing_vocabulary(server, tmp_path, capsys):
         ("1", None),
         ("2", "1"),
     ]
+
+
+def test_the_http_server_through_a_swap_and_a_restart(convert, server, store, layout, tmp_path):
+    tables = {version: models.values(20_000, 16, seed=int(version)) for version in "12"}
+    exports = [models.lookups(tmp_path / version, t=table) for version, table in tables.items()]
+    convert(exports[0])
+    address, answers, stop = f"127.0.0.1:{free_port()}", Counter(), threading.Event()
+    variables = {"MODEL_DIR": str(tmp_path / "out"), "GRAPHEDIT_CACHE_MB": "1"}
+    variables["GRAPHEDIT_METRICS_FILE"] = f"{tmp_path}/{{pid}}.prom"
+
+    def ask(seed):
+        generator = np.random.default_rng(seed)
+        while not stop.wait(0.005):
+            ids, link = generator.integers(0, 20_000, 8), http.client.HTTPConnection(address)
+            with contextlib.suppress(ConnectionRefusedError), contextlib.closing(link):
+                link.request("POST", "/", json.dumps({"t": ids.tolist()}))
+                got = json.load(reply := link.getresponse())
+                assert reply.status in (200, 503)
+                assert (
+                    reply.status == 503
+                    or got["outputs"]["t"] == tables[got["version"]][ids].tolist()
+                )
+                answers[got.get("version", "error")] += 1
+
+    def await_more(kind):
+        answers.clear()
+        wait_until(lambda: answers[kind] > 20 or any(client.done() for client in clients), 120)
+
+    def workers_on(version):
+        return sum(f'version="{version}"' in file.read_text() for file in tmp_path.glob("*.prom"))
+
+    command = f"-m gunicorn -b {address} -w 2 --threads 4 -t 120 tools.examples.http_server:app"
+    with (
+        subprocess.Popen(
+            [sys.executable, *command.split()], cwd=ROOT, env=os.environ | variables
+        ) as web,
+        ThreadPoolExecutor() as pool,
+    ):
+        clients = [pool.submit(ask, seed) for seed in range(3)]
+        try:
+            await_more("1")
+            convert(exports[1])
+            await_more("2")
+            wait_until(lambda: workers_on(2) == 2)
+            store.save()
+            server.stop()
+            await_more("error")
+            server.start()
+            await_more("2")
+        finally:
+            stop.set()
+            web.terminate()
+        assert [client.result() for client in clients] == [None] * 3
+    assert not list(tmp_path.glob("*.prom"))

@@ -13,3 +13,5 @@ RUN python3 -m venv /pip && /pip/bin/pip install --upgrade pip \
 FROM ${SERVING}
 COPY --from=build /src/build/ops/libgraphedit.so /usr/lib/libgraphedit.so
 ENV LD_PRELOAD=/usr/lib/libgraphedit.so
+# Or the REST API would report some of Redis's faults as the caller's mistakes.
+ENV GRAPHEDIT_FAULT_STATUS=internal

@@ -1,19 +1,16 @@
 // The kernels: they read attributes, wrap tensors and report errors, and leave the work to lookup/.
-#include <exception>
-
 #include "kernel/attributes.h"
+#include "kernel/faults.h"
 #include "kernel/ops.h"
 #include "lookup/lookup.h"
 #include "lookup/siphash.h"
+#include "lookup/waiters.h"
 
 namespace graphedit {
 namespace {
 
 constexpr int64_t kModelFormat = 2;
-constexpr TF_Code kTensorFlowCodes[kCodeCount] = {
-    tf::kOk,          tf::kInvalidArgument,  tf::kFailedPrecondition, tf::kUnauthenticated,
-    tf::kUnavailable, tf::kDeadlineExceeded, tf::kFailedPrecondition, tf::kDataLoss,
-    tf::kInternal};
+constexpr int64_t kDefaultWarmingMillis = 2000;
 
 Status Malformed() { return {Code::kConfig, "the node's attributes do not agree with each other"}; }
 
@@ -140,42 +137,99 @@ class LookupKernel {
       }
       Source own{tables[i], prefixes[i], stored}, base{tables[i], base_prefixes[i], stored};
       RETURN_IF_ERROR(SetLayout(blocks, 2 * i, &own));
-      spec.own = store_.AddSource(own, versions[i]);
+      // A delta's own rows are few, and a hash table's ids may be any numbers.
+      const int64_t rows = spec.kind == LookupSpec::Kind::kHash ? 0 : spec.table_rows;
+      spec.own = store_.AddSource(own, versions[i], base.key_prefix.empty() ? rows : 0);
       if (!base.key_prefix.empty()) {
         RETURN_IF_ERROR(SetLayout(blocks, 2 * i + 1, &base));
-        spec.base = store_.AddSource(base, {base_keys[i], base_digests[i]});
+        spec.base = store_.AddSource(base, {base_keys[i], base_digests[i]}, rows);
       }
       spec.first_extra = next_extra;
       next_extra += spec.extra_count();
     }
+    store_.Seal();
     return next_extra == inputs ? Status() : Malformed();
   }
 
-  Status Compute(TF_OpKernelContext* call) const {
-    CallTensors tensors(call, types_);
-    return RunLookups(specs_, store_, tensors);
+  Status Compute(TF_OpKernelContext* context) const {
+    Call call(*this, context);
+    RETURN_IF_ERROR(call.lookups.Start());
+    return call.lookups.Finish();
+  }
+
+  void ComputeAsync(TF_OpKernelContext* context, TF_AsyncOpKernelDoneCallback* callback,
+                    const Faults& faults) const {
+    const auto done = [callback] { tf::RunAsyncOpKernelDoneCallback(callback); };
+    bool handed_over = false;
+    faults.Guard(context, tf::OpKernelContext_Failure, [&]() -> Status {
+      auto call = std::make_shared<Call>(*this, context);
+      RETURN_IF_ERROR(call->lookups.Start());
+      if (!call->lookups.waits()) return call->lookups.Finish();
+      // After `done` this kernel may be gone, so the call ends before that.
+      auto finish = [call = std::move(call), context, &faults]() mutable {
+        faults.Guard(context, tf::OpKernelContext_Failure, [&] { return call->lookups.Finish(); });
+        call.reset();
+      };
+      RunWithoutBlocking(std::move(finish), done);
+      handed_over = true;
+      return {};
+    });
+    if (!handed_over) done();
   }
 
  private:
+  struct Call {
+    Call(const LookupKernel& kernel, TF_OpKernelContext* context)
+        : tensors(context, kernel.types_), lookups(kernel.specs_, kernel.store_, tensors) {}
+    CallTensors tensors;
+    LookupCall lookups;
+  };
+
   RowStore store_;
   std::vector<TF_DataType> types_;
   std::vector<LookupSpec> specs_;
 };
 
 // Runs among a model's initialisers, so that a model whose rows are out of reach fails to load.
+// It also fills the cache with the rows that were hot in the version before.
 class CheckKernel {
  public:
   Status Init(Attributes& node) {
     enabled_ = TextFromEnvironment("GRAPHEDIT_CHECK_ON_LOAD") != "0";
+    if (!enabled_) return {};
     std::vector<Version> versions;
-    return enabled_ ? OpenStore(node, &store_, &versions) : Status();
+    RETURN_IF_ERROR(OpenStore(node, &store_, &versions));
+    RETURN_IF_ERROR(NumberFromEnvironment("GRAPHEDIT_WARM_MS", 0, INT32_MAX, &warming_millis_));
+    // Hints, which models from the first release lack: reading them then gives empty lists.
+    const auto lineages = node.Texts("_lineages"), prefixes = node.Texts("_key_prefixes");
+    const auto numbers = node.Integers("_sources"), blocks = node.Integers("_blocks");
+    if (prefixes.size() != lineages.size() || numbers.size() != 3 * prefixes.size()) return {};
+    for (size_t i = 0; i < prefixes.size(); ++i) {
+      const int64_t version = numbers[3 * i], rows = numbers[3 * i + 1], bytes = numbers[3 * i + 2];
+      if (version < 0 || version >= int64_t(versions.size()) || rows < 0 || bytes < 1)
+        return Malformed();
+      Source source{lineages[i], prefixes[i], static_cast<size_t>(bytes)};
+      RETURN_IF_ERROR(SetLayout(blocks, i, &source));
+      store_.AddSource(source, versions[version], rows, lineages[i]);
+    }
+    store_.Seal();
+    return {};
   }
 
-  Status Compute(TF_OpKernelContext*) const { return enabled_ ? store_.Check() : Status(); }
+  Status Compute(TF_OpKernelContext*) const {
+    if (!enabled_) return {};
+    RETURN_IF_ERROR(store_.Check());
+    try {
+      if (warming_millis_ > 0) store_.Warm(Millis(warming_millis_));
+    } catch (const std::bad_alloc&) {  // The model serves all the same.
+    }
+    return {};
+  }
 
  private:
   RowStore store_;
   bool enabled_ = true;
+  int64_t warming_millis_ = kDefaultWarmingMillis;
 };
 
 // Hashes the strings that a vocabulary is asked for.
@@ -209,46 +263,49 @@ class HashKernel {
   const std::vector<TF_DataType> types_{tf::kInt64, tf::kInt64};
 };
 
-// No exception may cross into TensorFlow.
-template <typename Context, typename Work>
-void Guard(Context* context, void (*fail)(Context*, TF_Status*), Work work) {
-  const auto report = [&](TF_Code code, const std::string& message) {
-    tf::OwnedStatus status;
-    tf::SetStatus(status.get(), code, ("graphedit: " + message).c_str());
-    fail(context, status.get());
-  };
-  try {
-    const Status status = work();
-    if (!status.ok()) report(kTensorFlowCodes[static_cast<int>(status.code())], status.message());
-  } catch (const std::exception& error) {
-    report(tf::kResourceExhausted, error.what());
-  }
-}
-
+// A kernel as TensorFlow's C API wants it.
 template <typename Kernel>
-void Register(const char* op, TF_Status* status) {
-  const auto create = [](TF_OpKernelConstruction* node) -> void* {
-    Kernel* kernel = nullptr;
-    Guard(node, tf::OpKernelConstruction_Failure, [&] {
+struct Plugged {
+  static void* Create(TF_OpKernelConstruction* node) {
+    Plugged* self = nullptr;
+    Faults().Guard(node, tf::OpKernelConstruction_Failure, [&] {
+      RETURN_IF_ERROR((self = new Plugged)->faults.Validate());
       Attributes attributes(node);
-      return (kernel = new Kernel)->Init(attributes);
+      return self->kernel.Init(attributes);
     });
-    return kernel;  // TensorFlow destroys it even if it failed.
-  };
-  const auto compute = [](void* kernel, TF_OpKernelContext* call) {
-    Guard(call, tf::OpKernelContext_Failure,
-          [&] { return static_cast<Kernel*>(kernel)->Compute(call); });
-  };
-  const auto destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
-  tf::RegisterKernelBuilder(op, tf::NewKernelBuilder(op, "CPU", create, compute, destroy), status);
-}
+    return self;  // TensorFlow destroys it even if it failed.
+  }
+  static void Compute(void* given, TF_OpKernelContext* call) {
+    const auto& self = *static_cast<Plugged*>(given);
+    self.faults.Guard(call, tf::OpKernelContext_Failure, [&] { return self.kernel.Compute(call); });
+  }
+  static void ComputeAsync(void* given, TF_OpKernelContext* call,
+                           TF_AsyncOpKernelDoneCallback* done) {
+    const auto& self = *static_cast<Plugged*>(given);
+    self.kernel.ComputeAsync(call, done, self.faults);
+  }
+  static void Destroy(void* self) { delete static_cast<Plugged*>(self); }
+  static TF_KernelBuilder* Builder(const char* op) {
+    return tf::NewKernelBuilder(op, "CPU", Create, Compute, Destroy);
+  }
+
+  Faults faults;
+  Kernel kernel;
+};
 
 }  // namespace
 
 void RegisterKernels(TF_Status* status) {
-  Register<LookupKernel>("KvLookup", status);
-  if (tf::GetCode(status) == tf::kOk) Register<CheckKernel>("KvCheck", status);
-  if (tf::GetCode(status) == tf::kOk) Register<HashKernel>("KvHash", status);
+  using Lookups = Plugged<LookupKernel>;
+  const auto add = [status](const char* op, TF_KernelBuilder* builder) {
+    if (tf::GetCode(status) == tf::kOk) tf::RegisterKernelBuilder(op, builder, status);
+  };
+  add("KvLookup", tf::HasAsyncKernels() && TextFromEnvironment("GRAPHEDIT_ASYNC") != "0"
+                      ? tf::NewAsyncKernelBuilder("KvLookup", "CPU", Lookups::Create,
+                                                  Lookups::ComputeAsync, Lookups::Destroy)
+                      : Lookups::Builder("KvLookup"));
+  add("KvCheck", Plugged<CheckKernel>::Builder("KvCheck"));
+  add("KvHash", Plugged<HashKernel>::Builder("KvHash"));
 }
 
 }  // namespace graphedit

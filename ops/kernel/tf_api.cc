@@ -2,13 +2,22 @@
 
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <cstring>
 
 namespace graphedit::tf {
 
 #define DEFINE(result, name, arguments) result(*name) arguments = nullptr;
 TF_FUNCTIONS(DEFINE)
+TF_OPTIONAL_FUNCTIONS(DEFINE)
 #undef DEFINE
+
+// Earlier releases hand over a callback that lies on their stack, and is gone when it is needed.
+bool HasAsyncKernels() {
+  int major = 0, minor = 0;
+  return Version && NewAsyncKernelBuilder && RunAsyncOpKernelDoneCallback &&
+         std::sscanf(Version(), "%d.%d", &major, &minor) == 2 && (major > 2 || minor >= 22);
+}
 
 // TF_TString takes 24 bytes. Its first two bits tell its form, and its size follows them.
 std::string_view StringAt(const char* data, size_t index) {
@@ -37,6 +46,7 @@ static_assert(sizeof(TF_Code) == sizeof(unsigned) && sizeof(TF_DataType) == size
 const char* Bind() {
 #define ASSIGN(result, name, arguments) name = &::TF_##name;
   TF_FUNCTIONS(ASSIGN)
+  TF_OPTIONAL_FUNCTIONS(ASSIGN)
 #undef ASSIGN
   return nullptr;
 }
@@ -48,16 +58,22 @@ namespace {
 void* Find(const char* name) {
   if (void* function = dlsym(RTLD_DEFAULT, name)) return function;
   // Python loads TensorFlow without making its symbols global.
-  void* framework = dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD);
-  return framework ? dlsym(framework, name) : nullptr;
+  for (const char* file : {"libtensorflow_framework.so.2", "libtensorflow_cc.so.2"}) {
+    void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (void* function = library ? dlsym(library, name) : nullptr) return function;
+  }
+  return nullptr;
 }
 
 }  // namespace
 
 const char* Bind() {
-#define RESOLVE(result, name, arguments) \
-  if (!(name = reinterpret_cast<decltype(name)>(Find("TF_" #name)))) return "TF_" #name;
-  TF_FUNCTIONS(RESOLVE)
+#define RESOLVE(result, name, arguments) name = reinterpret_cast<decltype(name)>(Find("TF_" #name));
+#define REQUIRE(result, name, arguments) \
+  RESOLVE(result, name, arguments) if (!name) return "TF_" #name;
+  TF_FUNCTIONS(REQUIRE)
+  TF_OPTIONAL_FUNCTIONS(RESOLVE)
+#undef REQUIRE
 #undef RESOLVE
   return nullptr;
 }

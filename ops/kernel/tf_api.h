@@ -10,10 +10,12 @@
 #include <string_view>
 
 #ifdef GRAPHEDIT_LINKED
+#include "tensorflow/c/c_api.h"
 #include "tensorflow/c/kernels.h"
 #include "tensorflow/c/ops.h"
 #include "tensorflow/c/tf_tensor.h"
 #else
+struct TF_AsyncOpKernelDoneCallback;
 struct TF_DimensionHandle;
 struct TF_KernelBuilder;
 struct TF_OpDefinitionBuilder;
@@ -103,6 +105,14 @@ enum TF_Code : unsigned {};
   X(TF_Tensor*, AllocateOutput,                                                                     \
     (TF_OpKernelContext*, int, TF_DataType, const int64_t*, int, size_t, TF_Status*))               \
   X(void, OpKernelContext_Failure, (TF_OpKernelContext*, TF_Status*))
+
+// A process may lack these.
+#define TF_OPTIONAL_FUNCTIONS(X)                                                                    \
+  X(const char*, Version, ())                                                                       \
+  X(TF_KernelBuilder*, NewAsyncKernelBuilder,                                                       \
+    (const char*, const char*, void* (*)(TF_OpKernelConstruction*),                                 \
+     void (*)(void*, TF_OpKernelContext*, TF_AsyncOpKernelDoneCallback*), void (*)(void*)))         \
+  X(void, RunAsyncOpKernelDoneCallback, (TF_AsyncOpKernelDoneCallback*))
 // clang-format on
 
 namespace graphedit::tf {
@@ -113,10 +123,12 @@ TF_CONSTANTS(DECLARE)
 
 #define DECLARE(result, name, arguments) extern result(*name) arguments;
 TF_FUNCTIONS(DECLARE)
+TF_OPTIONAL_FUNCTIONS(DECLARE)
 #undef DECLARE
 
 // Finds the functions above. Returns the name of one that the process lacks, or null.
 const char* Bind();
+bool HasAsyncKernels();
 
 // An element of a string tensor. Older releases export no function for this.
 std::string_view StringAt(const char* data, size_t index);

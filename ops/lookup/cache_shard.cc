@@ -1,7 +1,5 @@
 #include "lookup/cache_shard.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -29,42 +27,38 @@ bool CacheShard::Ring::Reserve(size_t size, size_t* offset) {
   if (wrap != 0 && head + size > tail) return false;
   *offset = head;
   head += size;
-  ++count;
+  ++count, bytes += size;
   return true;
 }
 
 void CacheShard::Ring::Pop(size_t size) {
   tail += size;
-  --count;
+  --count, bytes -= size;
   if (tail == wrap) tail = begin, wrap = 0;
 }
 
 CacheShard::CacheShard(size_t budget_bytes)
-    : memory_bytes_(budget_bytes / 4096 * 4096), mask_(kFirstSlots - 1), max_slots_(kFirstSlots) {
+    : memory_bytes_(budget_bytes / 4096 * 4096),
+      mapping_(memory_bytes_),
+      memory_(mapping_.data()),
+      mask_(kFirstSlots - 1),
+      max_slots_(kFirstSlots) {
   // A roomy index: the length of its probes decides the speed.
   while (2 * max_slots_ * sizeof(Slot) <= budget_bytes / 4) max_slots_ *= 2;
   small_limit_ = max_slots_ * 3 / 40;
   main_limit_ = max_slots_ * 3 / 4 - small_limit_;
-  void* memory = mmap(nullptr, memory_bytes_, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  // Huge pages would take megabytes a shard for the first few rows.
-  madvise(memory, memory_bytes_, MADV_NOHUGEPAGE);
-  memory_ = static_cast<char*>(memory);
   // The ghosts take an eighth as much as the index, and are allocated apart.
   main_.end = memory_bytes_ - max_slots_ * sizeof(Slot) * 9 / 8;
   small_.end = main_.begin = main_.end / 80 * 8;
   index_ = reinterpret_cast<Slot*>(memory_ + main_.end);
 }
 
-CacheShard::~CacheShard() { munmap(memory_, memory_bytes_); }
-
-void CacheShard::PrefetchRow(uint32_t tag) const {
+void CacheShard::PrefetchRow(uint32_t tag, size_t row_bytes) const {
   for (size_t i = tag & mask_; index_[i].place != 0; i = (i + 1) & mask_) {
     if (index_[i].tag != tag) continue;
     const char* record = memory_ + (index_[i].place - size_t{1}) * 8;
-    __builtin_prefetch(record);
-    __builtin_prefetch(record + 64);
+    for (size_t at = 0; at < std::min<size_t>(SizeOf(row_bytes) + 56, 256); at += 64)
+      Foresee(record + at);
     return;
   }
 }
@@ -87,15 +81,29 @@ bool CacheShard::Read(uint32_t tag, const RowRequest& row) {
   return true;
 }
 
-void CacheShard::Expect(uint32_t tag, const RowRequest& row) {
-  const size_t bytes = row.source->row_bytes, size = SizeOf(bytes);
-  if (size > small_.end || bytes >> 29 || Find(tag, row)) return;
+void CacheShard::Expect(uint32_t tag, const RowRequest& row, bool frequent) {
+  if (row.source->row_bytes >> 29 || Find(tag, row)) return;
   const bool returned = !ghosts_.empty() && ghosts_[tag & (ghosts_.size() - 1)] == Fingerprint(tag);
-  const size_t offset = returned ? ReserveMain(size) : ReserveSmall(size);
-  Record* record = new (At(offset)) Record{row.id, row.source->cache_space, 0, 0, 0};
-  record->bytes = static_cast<uint32_t>(bytes);
+  Record head{row.id, row.source->cache_space, 0, 0, frequent};
+  head.bytes = static_cast<uint32_t>(row.source->row_bytes);
+  Insert(tag, head, returned || frequent);
+}
+
+void CacheShard::Adopt(const Record& record) {
+  const auto tag = static_cast<uint32_t>(HashRow(record.space, record.id));
+  if (Record* copy = Insert(tag, record, record.reads > 0)) {
+    std::memcpy(copy + 1, record.row(), record.bytes);
+  }
+}
+
+CacheShard::Record* CacheShard::Insert(uint32_t tag, const Record& head, bool into_main) {
+  const size_t size = SizeOf(head.bytes);
+  if (size > main_.end - main_.begin) return nullptr;
+  const size_t offset = into_main || size > small_.end ? ReserveMain(size) : ReserveSmall(size);
+  Record* record = new (At(offset)) Record(head);
   if (3 * (small_.count + main_.count) > mask_ && mask_ + 1 < max_slots_) GrowIndex();
   Link(tag, offset);
+  return record;
 }
 
 void CacheShard::Fill(uint32_t tag, const RowRequest& row) {
@@ -124,6 +132,7 @@ size_t CacheShard::SlotOfOldest(const Ring& ring) const {
 }
 
 void CacheShard::Unlink(size_t hole) {
+  ++evictions;
   // Later slots move back, so that no search stops early at the hole.
   for (size_t i = (hole + 1) & mask_; index_[i].place != 0; i = (i + 1) & mask_) {
     if (((i - index_[i].tag) & mask_) < ((i - hole) & mask_)) continue;

@@ -1,4 +1,4 @@
-// One shard of the row cache. Not thread-safe: cache.cc holds a lock around it.
+// One shard of the row cache. Not thread-safe: hashed_cache.cc holds a lock around it.
 //
 // Rows live in two first-in, first-out rings, and enter through the small one. Only a row that is
 // read there, or that returns soon after it was dropped, moves on to the main ring once that is
@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "lookup/mapping.h"
 #include "redis/keys.h"
 
 namespace graphedit {
@@ -21,37 +22,50 @@ inline uint64_t HashRow(uint32_t space, int64_t id) {
 
 class CacheShard {
  public:
-  // Reserves address space; pages are touched only as rows arrive.
+  struct Record {  // The row's bytes follow.
+    int64_t id;
+    uint32_t space;
+    uint32_t bytes : 29, filled : 1, reads : 2;
+    const char* row() const { return reinterpret_cast<const char*>(this + 1); }
+  };
+
   explicit CacheShard(size_t budget_bytes);
-  CacheShard(const CacheShard&) = delete;
-  CacheShard& operator=(const CacheShard&) = delete;
-  ~CacheShard();
 
   // `tag` is the low half of HashRow.
-  void PrefetchIndex(uint32_t tag) const { __builtin_prefetch(&index_[tag & mask_]); }
+  void PrefetchIndex(uint32_t tag) const { Foresee(&index_[tag & mask_]); }
   // Also what storing the row needs.
   void Prefetch(uint32_t tag) const {
     PrefetchIndex(tag);
     if (!ghosts_.empty()) __builtin_prefetch(&ghosts_[tag & (ghosts_.size() - 1)]);
   }
-  void PrefetchRow(uint32_t tag) const;
+  void PrefetchRow(uint32_t tag, size_t row_bytes) const;
   bool Read(uint32_t tag, const RowRequest& row);
-  void Expect(uint32_t tag, const RowRequest& row);
+  // A `frequent` row skips the small ring.
+  void Expect(uint32_t tag, const RowRequest& row, bool frequent);
   void Fill(uint32_t tag, const RowRequest& row);
+  // Takes a row from another shard.
+  void Adopt(const Record& record);
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const Ring* ring : {&main_, &small_}) {
+      for (size_t i = 0, at = ring->tail; i < ring->count; ++i) {
+        if (At(at)->filled) visit(*At(at));
+        if ((at += SizeOf(At(at)->bytes)) == ring->wrap) at = ring->begin;
+      }
+    }
+  }
+  size_t used_bytes() const { return small_.bytes + main_.bytes + (mask_ + 1) * sizeof(Slot); }
+
+  uint64_t evictions = 0;
 
  private:
-  struct Record {  // The row's bytes follow.
-    int64_t id;
-    uint32_t space;
-    uint32_t bytes : 29, filled : 1, reads : 2;
-  };
   struct Slot {
     uint32_t tag = 0;
     uint32_t place = 0;  // The record's offset in units of 8 bytes, plus 1. 0 is an empty slot.
   };
   // Records fill [tail, head), or [tail, wrap) and then [begin, head).
   struct Ring {
-    size_t begin = 0, end = 0, head = 0, tail = 0, wrap = 0, count = 0;
+    size_t begin = 0, end = 0, head = 0, tail = 0, wrap = 0, count = 0, bytes = 0;
     bool Reserve(size_t size, size_t* offset);
     void Pop(size_t size);
   };
@@ -59,6 +73,7 @@ class CacheShard {
   static size_t SizeOf(size_t row_bytes) { return sizeof(Record) + (row_bytes + 7) / 8 * 8; }
   Record* At(size_t offset) const { return reinterpret_cast<Record*>(memory_ + offset); }
   Record* Find(uint32_t tag, const RowRequest& row) const;
+  Record* Insert(uint32_t tag, const Record& head, bool into_main);
   void Link(uint32_t tag, size_t offset);
   uint32_t TagOf(size_t offset) const {
     return static_cast<uint32_t>(HashRow(At(offset)->space, At(offset)->id));
@@ -71,8 +86,9 @@ class CacheShard {
   void RetireSmall();
   void RetireMain();
 
-  char* memory_ = nullptr;
   const size_t memory_bytes_;
+  const Mapping mapping_;
+  char* const memory_;
   Ring small_, main_;
   size_t small_limit_, main_limit_;  // In rows, so that the index keeps within its share.
   Slot* index_;                      // In `memory_`, with room to grow to `max_slots_`.

@@ -26,6 +26,8 @@ class Budget {
   size_t rows_ = 0, bytes_ = 0;
 };
 
+}  // namespace
+
 class Lookup {
  public:
   Lookup(const LookupSpec& spec, size_t index, Tensors& tensors, std::vector<RowRequest>& requests)
@@ -93,18 +95,23 @@ class Lookup {
   }
 
   // `place` is the id itself or, in a hash table, its place among the sorted keys.
+  const Source* SourceOf(int64_t place) const {
+    return !spec_.base || (changed_.data[place >> 3] >> (place & 7) & 1) ? spec_.own : spec_.base;
+  }
+
   void Request(int64_t id, int64_t place, char* destination) {
-    const bool own = !spec_.base || (changed_.data[place >> 3] >> (place & 7) & 1);
-    requests_.push_back({own ? spec_.own : spec_.base, id, destination});
+    requests_.push_back({SourceOf(place), id, destination});
   }
 
   Status PrepareGather() {
     const size_t bytes = spec_.output_row_bytes();
+    requests_.resize(first_request_ + ids_.count);
+    RowRequest* const rows = requests_.data() + first_request_;
     for (size_t i = 0; i < ids_.count; ++i) {
       const int64_t given = ids_.Integer(i);
       const int64_t id = spec_.wrap && given < 0 ? given + spec_.table_rows : given;
       if (!InRange(id)) return OutOfRange(given);
-      Request(id, id, output_ + i * bytes);
+      rows[i] = {SourceOf(id), id, output_ + i * bytes};
     }
     return {};
   }
@@ -246,34 +253,45 @@ class Lookup {
   std::unique_ptr<float[]> unpooled_;
 };
 
-Status Run(const std::vector<LookupSpec>& specs, const RowStore& store, Tensors& tensors) {
-  std::vector<RowRequest> requests;
-  std::vector<Lookup> lookups;
-  lookups.reserve(specs.size());
+LookupCall::LookupCall(const std::vector<LookupSpec>& specs, const RowStore& store,
+                       Tensors& tensors)
+    : specs_(specs), store_(store), tensors_(tensors) {}
+
+LookupCall::~LookupCall() = default;
+
+Status LookupCall::Prepare() {
+  lookups_.reserve(specs_.size());
   size_t id_count = 0;
   Budget budget;
-  for (size_t i = 0; i < specs.size(); ++i) {
-    RETURN_IF_ERROR(lookups.emplace_back(specs[i], i, tensors, requests).ReadIds());
-    RETURN_IF_ERROR(budget.Spend(lookups.back().id_count(), specs[i].output_row_bytes()));
-    id_count += lookups.back().id_count();
+  for (size_t i = 0; i < specs_.size(); ++i) {
+    RETURN_IF_ERROR(lookups_.emplace_back(specs_[i], i, tensors_, requests_).ReadIds());
+    RETURN_IF_ERROR(budget.Spend(lookups_.back().id_count(), specs_[i].output_row_bytes()));
+    id_count += lookups_.back().id_count();
   }
-  requests.reserve(id_count);
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (const Status status = lookups[i].Prepare(budget); !status.ok()) {
-      return status.WithContext("table '" + specs[i].own->table + "'");
+  requests_.reserve(id_count);
+  for (size_t i = 0; i < specs_.size(); ++i) {
+    if (const Status status = lookups_[i].Prepare(budget); !status.ok()) {
+      return status.WithContext("table '" + specs_[i].own->table + "'");
     }
   }
-  RETURN_IF_ERROR(store.Fill(requests));
-  for (Lookup& lookup : lookups) lookup.Finish();
   return {};
 }
 
-}  // namespace
+Status LookupCall::Start() {
+  if (Status status = Prepare(); !status.ok()) return Counted(std::move(status));
+  misses_ = store_.FillFromCache(requests_);
+  return {};
+}
 
-Status RunLookups(const std::vector<LookupSpec>& specs, const RowStore& store, Tensors& tensors) {
-  const Clock::time_point start = Clock::now();
-  Status status = Run(specs, store, tensors);
-  store.counters().FinishRequest(status.code(), Clock::now() - start);
+Status LookupCall::Finish() {
+  if (Status status = store_.FillFromRedis(misses_); !status.ok())
+    return Counted(std::move(status));
+  for (Lookup& lookup : lookups_) lookup.Finish();
+  return Counted({});
+}
+
+Status LookupCall::Counted(Status status) const {
+  store_.counters().FinishRequest(status.code(), Clock::now() - start_);
   return status;
 }
 

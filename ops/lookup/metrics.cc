@@ -1,37 +1,52 @@
 #include "lookup/metrics.h"
 
-#include <unistd.h>
+#include <pthread.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <numeric>
-#include <thread>
 
 #include "fork.h"
-#include "redis/settings.h"
+#include "lookup/cache.h"
 
 namespace graphedit {
 namespace {
 
 constexpr size_t kVersionsKept = 128;
-constexpr Millis kFileInterval(1000);
 constexpr const char* kCodeNames[kCodeCount] = {
     "", "invalid_input", "config", "auth", "unavailable", "timeout", "version", "row", "protocol"};
 
 using Versions = std::map<std::string, std::shared_ptr<Counters>>;
 
 struct Registry {
-  ForkSafeMutex mutex, file_mutex;
+  ForkSafeMutex mutex;
   Versions versions;
-  std::string file;
-  bool warned = false;
 };
 
+std::atomic<bool> just_forked = false;
+
+Registry& TheRegistry();
+
+// The parent has counted its own requests.
+void StartAfreshInChild() {
+  for (const auto& entry : TheRegistry().versions) new (entry.second.get()) Counters;
+  just_forked = true;
+}
+
 Registry& TheRegistry() {
-  static auto& registry = *new Registry;  // Never destroyed: the file's thread outlives main.
+  static Registry& registry = []() -> Registry& {
+    pthread_atfork(nullptr, nullptr, StartAfreshInChild);
+    return *new Registry;  // Never destroyed: the file's thread outlives main.
+  }();
   return registry;
+}
+
+// Of the whole process.
+std::map<std::string, uint64_t> CacheFigures() {
+  const std::shared_ptr<RowCache> cache = RowCache::Latest();
+  return {{"cache_bytes", cache ? cache->used_bytes() : 0},
+          {"cache_limit_bytes", cache ? cache->limit_bytes() : 0},
+          {"cache_evictions", cache ? cache->evictions() : 0}};
 }
 
 Versions Snapshot() {
@@ -46,7 +61,8 @@ std::map<std::string, uint64_t> Totals(const Counters& counters) {
           {"rows", counters.rows},
           {"cache_hits", counters.cache_hits},
           {"retries", counters.retries},
-          {"bytes", counters.bytes}};
+          {"bytes", counters.bytes},
+          {"warmed_rows", counters.warmed_rows}};
 }
 
 // Written by hand because printf would follow the host's locale.
@@ -68,37 +84,10 @@ uint64_t ForEachBucket(const Counters& counters, Emit emit) {
   return count;
 }
 
-void WriteFile() {
-  Registry& registry = TheRegistry();
-  const std::string text = MetricsAsPrometheus();
-  std::lock_guard lock(registry.file_mutex);
-  // Renamed into place, so that a collector never reads half a file.
-  const std::string draft = registry.file + "." + std::to_string(getpid()) + ".tmp";
-  FILE* out = std::fopen(draft.c_str(), "we");
-  bool written = out && std::fputs(text.c_str(), out) >= 0;
-  written = out && std::fclose(out) == 0 && written;
-  if (written && std::rename(draft.c_str(), registry.file.c_str()) == 0) return;
-  if (!std::exchange(registry.warned, true)) {
-    std::perror(("graphedit: cannot write GRAPHEDIT_METRICS_FILE " + registry.file).c_str());
-  }
-  std::remove(draft.c_str());
-}
-
-void StartFile() {
-  const std::string path = TextFromEnvironment("GRAPHEDIT_METRICS_FILE");
-  if (path.empty()) return;
-  std::lock_guard lock(TheRegistry().file_mutex);
-  if (!std::exchange(TheRegistry().file, path).empty()) return;
-  std::thread([] {
-    for (;; std::this_thread::sleep_for(kFileInterval)) WriteFile();
-  }).detach();
-  std::atexit(WriteFile);
-}
-
 }  // namespace
 
 std::shared_ptr<Counters> Counters::ForVersion(const std::string& version) {
-  StartFile();
+  StartMetricsFile();
   std::lock_guard lock(TheRegistry().mutex);
   Versions& versions = TheRegistry().versions;
   // A server that loads a version every hour must not collect counters for ever.
@@ -111,6 +100,7 @@ std::shared_ptr<Counters> Counters::ForVersion(const std::string& version) {
 }
 
 void Counters::FinishRequest(Code code, Clock::duration latency) {
+  if (just_forked && just_forked.exchange(false)) StartMetricsFile();
   const int64_t elapsed = std::chrono::nanoseconds(latency).count();
   size_t bucket = 0;
   while (bucket < kLatencyBounds.size() && elapsed > kLatencyBounds[bucket] * 1000) ++bucket;
@@ -129,6 +119,7 @@ std::string Quoted(const std::string& text) {
 }
 
 std::string MetricsAsJson() {
+  const auto cache = CacheFigures();
   std::string out = "{";
   const auto field = [&out](const std::string& quoted_name, const std::string& value) {
     out += (out.back() == '{' ? "" : ",") + quoted_name + ":" + value;
@@ -136,6 +127,7 @@ std::string MetricsAsJson() {
   for (const auto& [version, counters] : Snapshot()) {
     field(Quoted(version), "{");
     for (const auto& [name, value] : Totals(*counters)) field(Quoted(name), std::to_string(value));
+    for (const auto& [name, value] : cache) field(Quoted(name), std::to_string(value));
     field(Quoted("errors"), "{");
     for (int code = 1; code < kCodeCount; ++code) {
       field(Quoted(kCodeNames[code]), std::to_string(counters->outcomes[code]));
@@ -149,11 +141,12 @@ std::string MetricsAsJson() {
   return out + "}";
 }
 
-std::string MetricsAsPrometheus() {
+std::string MetricsAsPrometheus(const std::string& process) {
+  const std::string whose = process.empty() ? "" : "pid=" + Quoted(process);
   std::map<std::string, std::string> counted;  // The format wants each metric's lines together.
   std::string histogram = "# TYPE graphedit_latency_seconds histogram\n";
   for (const auto& [version, counters] : Snapshot()) {
-    const std::string label = "{version=" + Quoted(version);
+    const std::string label = "{version=" + Quoted(version) + (whose.empty() ? "" : "," + whose);
     const auto count = [&](const std::string& name, const std::string& more, uint64_t value) {
       const std::string metric = "graphedit_" + name + "_total";
       counted[metric] += metric + label + more + "} " + std::to_string(value) + "\n";
@@ -173,6 +166,12 @@ std::string MetricsAsPrometheus() {
   }
   std::string out;
   for (const auto& [metric, lines] : counted) out += "# TYPE " + metric + " counter\n" + lines;
+  for (const auto& [name, value] : CacheFigures()) {
+    const bool counts = name == "cache_evictions";
+    const std::string metric = "graphedit_" + name + (counts ? "_total" : "");
+    out += "# TYPE " + metric + (counts ? " counter\n" : " gauge\n") + metric +
+           (whose.empty() ? "" : "{" + whose + "}") + " " + std::to_string(value) + "\n";
+  }
   return out + histogram;
 }
 

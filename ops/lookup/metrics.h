@@ -18,17 +18,19 @@ constexpr std::array<int64_t, 17> kLatencyBounds = {
 struct Counters {
   using Count = std::atomic<uint64_t>;
 
-  // Also starts the thread that keeps GRAPHEDIT_METRICS_FILE current, if that is set.
   static std::shared_ptr<Counters> ForVersion(const std::string& version);
   void FinishRequest(Code code, Clock::duration latency);
 
-  Count rows{}, cache_hits{}, retries{}, bytes{}, nanoseconds{};
+  Count rows{}, cache_hits{}, retries{}, bytes{}, warmed_rows{}, nanoseconds{};
   std::array<Count, kCodeCount> outcomes{};
   std::array<Count, kLatencyBounds.size() + 1> latencies{};
 };
 
 std::string MetricsAsJson();
-std::string MetricsAsPrometheus();
+// `process` is a label's value, or empty.
+std::string MetricsAsPrometheus(const std::string& process);
+// Starts this process's thread that keeps GRAPHEDIT_METRICS_FILE current, if that is set.
+void StartMetricsFile();
 
 // Quotes and escapes a JSON string. Keys hold no control characters, so labels can use it too.
 std::string Quoted(const std::string& text);

@@ -1,14 +1,19 @@
 #include "lookup/row_store.h"
 
 #include <cstring>
+#include <thread>
 
 #include "lookup/coverage.h"
+#include "lookup/flights.h"
 
 namespace graphedit {
 namespace {
 
 constexpr int64_t kDefaultCacheMegabytes = 256;
 constexpr int64_t kMaxCacheMegabytes = 1 << 20;  // A shard addresses 32 GiB.
+// Warming shares Redis with live traffic, so it takes a step at most this often.
+constexpr size_t kWarmingRows = 2048, kWarmingBytes = 1 << 19;
+constexpr Millis kWarmingStep(8);
 
 struct Repeat {
   size_t original;  // Into the distinct rows.
@@ -62,42 +67,84 @@ void RowStore::AddVersion(const Version& version) {
   if (std::none_of(versions_.begin(), versions_.end(), same)) versions_.push_back(version);
 }
 
-const Source* RowStore::AddSource(Source source, const Version& version) {
+const Source* RowStore::AddSource(Source source, const Version& version, int64_t rows,
+                                  const std::string& lineage) {
   AddVersion(version);
   // Lookups of one table share its source, and with that a delta's ranks.
   const auto [known, is_new] = by_prefix_.try_emplace({source.key_prefix, source.row_bytes});
   if (!is_new) return known->second;
-  source.cache_space = RowCache::Space(location_ + '\0' + source.key_prefix + '\0' +
-                                       version.digest + '\0' + std::to_string(source.row_bytes));
-  return known->second = &sources_.emplace_back(std::move(source));
+  Source& added = sources_.emplace_back(std::move(source));
+  if (cache_) {
+    const std::string name = location_ + '\0' + version.digest_key + '\0' + version.digest;
+    if (!held_[name]) held_[name] = cache_->Hold(name);
+    cache_->Shelve(*held_[name], &added, rows, lineage.empty() ? "" : location_ + '\0' + lineage);
+    if (!lineage.empty()) warmable_.emplace_back(&added, rows);
+  } else {
+    added.cache_space = RowCache::NewSpace();
+  }
+  return known->second = &added;
 }
 
-Status RowStore::Fill(const std::vector<RowRequest>& rows) const {
+void RowStore::Seal() {
+  if (cache_) cache_->Arrange();
+}
+
+Misses RowStore::FillFromCache(const std::vector<RowRequest>& rows) const {
   RecordCoverage(rows);
   counters_->rows += rows.size();
-  if (!cache_) return FillFromRedis(rows);
-  std::vector<RowRequest> missing;
-  cache_->Read(rows, &missing);
-  counters_->cache_hits += rows.size() - missing.size();
-  return FillFromRedis(missing);
+  if (!cache_) return {rows};
+  Misses misses{{}, Flight::Landings()};
+  cache_->Read(rows, &misses.rows);
+  counters_->cache_hits += rows.size() - misses.rows.size();
+  return misses;
 }
 
-Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
-  if (rows.empty()) return {};
+Status RowStore::FillFromRedis(const Misses& misses) const {
+  if (misses.rows.empty()) return {};
   const Deadline deadline(timeout_);
   std::vector<RowRequest> distinct;
   std::vector<Repeat> repeats;
-  DropDuplicates(rows, &distinct, &repeats);
-  uint64_t retries = 0, bytes = 0;
-  const auto make_room = [&] { cache_->Expect(distinct); };
+  DropDuplicates(misses.rows, &distinct, &repeats);
   const Status status =
-      client_->Fetch(distinct, versions_, deadline, &retries, cache_ ? make_room : WhileWaiting());
-  counters_->retries += retries;
+      cache_ ? FetchShared(distinct, misses.landings, deadline) : Fetch(distinct, deadline);
   if (!status.ok()) return status.WithContext("version " + version_name_);
   for (const Repeat& repeat : repeats) {
     const RowRequest& row = distinct[repeat.original];
     std::memcpy(repeat.destination, row.destination, row.source->row_bytes);
   }
+  return {};
+}
+
+// Callers share rows only through the cache. So if another's fetch fails, or takes over half of
+// this one's time, the rows are simply still missing.
+Status RowStore::FetchShared(std::vector<RowRequest> rows, uint32_t landings,
+                             const Deadline& deadline) const {
+  const auto read_again = [&] {
+    std::vector<RowRequest> missing;
+    cache_->Read(rows, &missing);
+    rows = std::move(missing);
+  };
+  std::vector<RowRequest> theirs;
+  {
+    const Flight flight(&rows, &theirs);
+    if (Flight::Landings() != landings) read_again();
+    RETURN_IF_ERROR(Fetch(rows, deadline));
+  }
+  if (theirs.empty()) return {};
+  Flight::Await(rows = std::move(theirs), Deadline(deadline.left() - deadline.budget() / 2));
+  read_again();
+  return Fetch(rows, deadline);
+}
+
+Status RowStore::Fetch(const std::vector<RowRequest>& distinct, const Deadline& deadline,
+                       bool frequent) const {
+  if (distinct.empty()) return {};
+  uint64_t retries = 0, bytes = 0;
+  const auto make_room = [&] { cache_->Expect(distinct, frequent); };
+  const Status status =
+      client_->Fetch(distinct, versions_, deadline, &retries, cache_ ? make_room : WhileWaiting());
+  counters_->retries += retries;
+  RETURN_IF_ERROR(status);
   for (const RowRequest& row : distinct) bytes += row.source->row_bytes;
   counters_->bytes += bytes;
   if (cache_) cache_->Fill(distinct);  // Only now has the digest vouched for them.
@@ -107,6 +154,38 @@ Status RowStore::FillFromRedis(const std::vector<RowRequest>& rows) const {
 Status RowStore::Check() const {
   return client_->Check(versions_, Deadline(timeout_))
       .WithContext("cannot load version " + version_name_);
+}
+
+void RowStore::Warm(Millis longest) const {
+  if (warmable_.empty()) return;
+  const Deadline end(longest);
+  std::vector<const Shelf*> shelves;
+  for (const auto& [source, rows] : warmable_) shelves.push_back(source->shelf);
+  std::vector<std::vector<int64_t>> hot = cache_->HotIds(shelves);
+  std::vector<size_t> done(hot.size());
+  // The tables take turns, so that each has its hottest rows if the time runs out.
+  for (size_t table = 0, idle = 0; idle < hot.size() && !end.passed();
+       table = (table + 1) % hot.size()) {
+    const auto [source, rows] = warmable_[table];
+    const size_t step = std::clamp<size_t>(kWarmingBytes / source->row_bytes, 1, kWarmingRows);
+    const size_t count = std::min(step, hot[table].size() - done[table]);
+    if ((idle = count ? 0 : idle + 1) > 0) continue;
+    const Clock::time_point next = Clock::now() + Clock::duration(kWarmingStep) * count / step;
+    std::vector<char> memory(count * source->row_bytes);
+    std::vector<RowRequest> wanted, missing;
+    for (size_t i = 0; i < count; ++i) {
+      const int64_t id = hot[table][done[table]++];
+      if (rows == 0 || id < rows) wanted.push_back({source, id, &memory[i * source->row_bytes]});
+    }
+    cache_->Read(wanted, &missing);
+    if (missing.empty()) continue;
+    // The whole timeout: running out of a shorter one would mark the server as down.
+    const Status status = Fetch(missing, Deadline(timeout_), true);
+    if (status.ok()) counters_->warmed_rows += missing.size();
+    if (status.code() == Code::kRow) done[table] = hot[table].size();  // A hash table lost a key.
+    if (!status.ok() && status.code() != Code::kRow) return;
+    std::this_thread::sleep_until(std::min(next, end.end()));
+  }
 }
 
 }  // namespace graphedit

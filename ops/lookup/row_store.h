@@ -18,21 +18,37 @@ struct StoreAttributes {
   int64_t timeout_ms = 0;
 };
 
+// The rows of one call that the cache lacked.
+struct Misses {
+  std::vector<RowRequest> rows;
+  uint32_t landings = 0;  // Flight::Landings, from before the cache was read.
+};
+
 class RowStore {
  public:
   Status Open(const StoreAttributes& attributes);
   void AddVersion(const Version& version);
-  // The result lives as long as the store.
-  const Source* AddSource(Source source, const Version& version);
+  // The result lives as long as the store. `rows` is 0 unless its ids are those from 0 to that.
+  // Tables of one `lineage` are the same table in different versions.
+  const Source* AddSource(Source source, const Version& version, int64_t rows = 0,
+                          const std::string& lineage = "");
+  // Once all sources are added. From then on, the rest is safe to call concurrently.
+  void Seal();
 
-  // Safe to call concurrently, once all sources are added.
-  Status Fill(const std::vector<RowRequest>& rows) const;
+  // Never waits for Redis.
+  Misses FillFromCache(const std::vector<RowRequest>& rows) const;
+  Status FillFromRedis(const Misses& misses) const;
   // Asks Redis whether it holds the versions.
   Status Check() const;
+  // Caches the rows that are hot in the version before, for at most `longest`. It cannot fail.
+  void Warm(Millis longest) const;
   Counters& counters() const { return *counters_; }
 
  private:
-  Status FillFromRedis(const std::vector<RowRequest>& rows) const;
+  Status FetchShared(std::vector<RowRequest> rows, uint32_t landings,
+                     const Deadline& deadline) const;
+  Status Fetch(const std::vector<RowRequest>& distinct, const Deadline& deadline,
+               bool frequent = false) const;
 
   std::string location_, version_name_;
   Millis timeout_{};
@@ -40,8 +56,10 @@ class RowStore {
   std::shared_ptr<RowCache> cache_;
   std::shared_ptr<Counters> counters_;
   std::vector<Version> versions_;
+  std::map<std::string, std::shared_ptr<RowCache::Shelves>> held_;
   std::deque<Source> sources_;
   std::map<std::pair<std::string, size_t>, const Source*> by_prefix_;
+  std::vector<std::pair<const Source*, int64_t>> warmable_;  // With their numbers of rows.
 };
 
 }  // namespace graphedit

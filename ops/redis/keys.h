@@ -10,6 +10,8 @@
 
 namespace graphedit {
 
+struct Shelf;
+
 // The rows that one version stores for one table.
 struct Source {
   std::string table;       // For messages.
@@ -17,9 +19,13 @@ struct Source {
   size_t row_bytes = 0;
   uint32_t cache_space = 0;
   std::shared_ptr<const Layout> layout = std::make_shared<KeysLayout>();
+  const Shelf* shelf = nullptr;  // In the cache, if there is one.
 };
 
 struct RowRequest {
+  RowRequest() {}  // Leaves the fields unset: growing a vector by thousands then writes nothing.
+  RowRequest(const Source* from, int64_t row, char* to) : source(from), id(row), destination(to) {}
+
   const Source* source;
   int64_t id;
   char* destination;

@@ -108,7 +108,7 @@ TEST(Cache, ARowThatNeverArrivedIsMissing) {
 
 TEST(Cache, PassesOverARowThatIsTooLarge) {
   RowCache cache(1);
-  const Source source{"", "", 1 << 19, 1};
+  const Source source{"", "", 1 << 20, 1};
   EXPECT_EQ(LookUp(cache, source, {1}), 0);
   EXPECT_EQ(LookUp(cache, source, {1}), 0);
 }

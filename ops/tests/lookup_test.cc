@@ -8,7 +8,9 @@
 #include <map>
 #include <random>
 
+#include "lookup/buckets.h"
 #include "lookup/segments.h"
+#include "lookup/siphash.h"
 #include "tests/support.h"
 
 namespace graphedit {
@@ -61,7 +63,14 @@ class Lookups : public testing::Test {
     spec.own = source_, spec.first_extra = 1, spec.default_id = 3;
     call_ = {};
     call_.inputs = std::move(inputs);
-    return RunLookups({spec}, store_, call_);
+    return RunSpec(spec);
+  }
+
+  Status RunSpec(const LookupSpec& spec) {
+    const std::vector<LookupSpec> specs{spec};
+    LookupCall lookups(specs, store_, call_);
+    RETURN_IF_ERROR(lookups.Start());
+    return lookups.Finish();
   }
 
   TestServer server_;
@@ -84,6 +93,43 @@ TEST_F(Lookups, AnUnknownKeyGivesTheDefault) {
   ASSERT_TRUE(Run("hash", {View(ids), View(keys), View(Floats{5, 6})}).ok());
   EXPECT_EQ(call_.output, (Floats{2, 20, 5, 6}));
   EXPECT_FALSE(Run("hash", {View(ids), View(keys), View(Floats{5})}).ok());
+}
+
+TEST_F(Lookups, AnOptionalRowIsAbsentAtMinusOne) {
+  ASSERT_TRUE(Run("optional", {View(Ids{-1, 1}), View(Floats{5, 6})}).ok());
+  EXPECT_EQ(call_.output, (Floats{5, 6, 1, 10}));
+  EXPECT_FALSE(Run("optional", {View(Ids{-2}), View(Floats{5, 6})}).ok());
+}
+
+TEST_F(Lookups, AVocabularyInPackedBlocksNeedsBothHalvesOfAHash) {
+  // Both buckets lie in one block, and hold the entries (7, 70) -> 1 and (8, 80) -> 2 twice each.
+  std::string block;
+  for (int64_t slot = 0; slot < 8; ++slot) {
+    const int64_t key[] = {7 + slot % 2, 70 + slot % 2 * 10};
+    const float value = 1 + slot % 2;
+    block.append(reinterpret_cast<const char*>(key), 16)
+        .append(reinterpret_cast<const char*>(&value), 4);
+  }
+  server_.Call({"SET", "v:0", block});
+  const Ids low{8, 7, 7}, high{80, 70, 80};
+  const Floats fallback{-1};
+  for (const char* options : {"vocabulary,strings", "vocabulary,strings,resident"}) {
+    LookupSpec spec;
+    ASSERT_TRUE(spec.ParseOptions(options).ok());
+    spec.table_rows = 2, spec.element_bytes = 4, spec.first_extra = 1;
+    spec.own = store_.AddSource({"v", "v:", 80, 0, std::make_shared<PackedLayout>(2, 9, 64)},
+                                server_.version);
+    for (int call = 0; call < 2; ++call) {
+      call_.inputs = {View(low), View(fallback), View(high)};
+      ASSERT_TRUE(RunSpec(spec).ok());
+      EXPECT_EQ(call_.output, (Floats{2, 1, -1}));
+    }
+  }
+}
+
+TEST(SipHash, GivesItsAuthorsAnswer) {
+  const Words key{0x0706050403020100, 0x0F0E0D0C0B0A0908};
+  EXPECT_EQ(SipHash(key, ""), (Words{0xE6A825BA047F81A3, 0x930255C71472F66D}));
 }
 
 TEST_F(Lookups, SafePoolingPrunesAndFills) {

@@ -29,7 +29,7 @@ class Model {
     Rows rows(server_.source, ids);
     std::vector<RowRequest> requests = rows.requests;
     for (RowRequest& row : requests) row.source = source_;
-    RETURN_IF_ERROR(store_.Fill(requests));
+    RETURN_IF_ERROR(store_.FillFromRedis(store_.FillFromCache(requests)));
     EXPECT_TRUE(rows.AreRight());
     return {};
   }

@@ -70,13 +70,14 @@ def test_the_base_rows_that_a_delta_reads_are_restored(
     "lost", [["1:manifest"], ["1:manifest", "1:digest"], ["1:manifest", "graphedit:versions"]]
 )
 def test_a_version_that_lost_its_manifest_is_restored(
-    layouts, simple, convert, server, store, tmp_path, lost
+    layout, layouts, simple, convert, server, store, tmp_path, lost
 ):
     path = convert(simple).path
     store.delete(row_keys([server], "1")[5][1], *lost)
     other = models.lookups(tmp_path / "other" / "1", users=changed(USERS, 299), items=ITEMS)
-    with pytest.raises(graphedit.GraphEditError, match="never overwritten"):
-        graphedit.convert(other, tmp_path / "elsewhere", server.url)
+    if layout == "keys" or "1:digest" not in lost:  # Another model's blocks could do no harm.
+        with pytest.raises(graphedit.GraphEditError, match="never overwritten"):
+            graphedit.convert(other, tmp_path / "elsewhere", server.url)
     graphedit.upload(simple, path)
     assert_serves(path)
     assert graphedit.drop(server.url, keep_last=0, yes=True).keys_deleted == layouts

@@ -7,7 +7,7 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-PARTS = ("lookups", "models", "waiting", "upload", "scale")
+PARTS = ("lookups", "models", "busy", "waiting", "upload", "packed", "large", "vocabulary", "scale")
 
 
 def main() -> None:
@@ -35,7 +35,18 @@ def main() -> None:
         del os.environ[name]
 
     import graphedit
-    from tools.benchmark import lookups, plot, rival, scale, upload, waiting, whole_models
+    from tools.benchmark import (
+        busy,
+        lookups,
+        packed,
+        plot,
+        rival,
+        scale,
+        upload,
+        vocabulary,
+        waiting,
+        whole_models,
+    )
     from tools.benchmark.timing import Bench, describe_machine
 
     graphedit.load_op_library()
@@ -49,9 +60,11 @@ def main() -> None:
                 plot.draw(results[0], flags.plot)
         if "models" in flags.only:
             whole_models.run(bench, flags.cases)
-        for name, part in (("waiting", waiting), ("upload", upload), ("scale", scale)):
+        modules = busy, waiting, upload, packed, vocabulary, scale
+        parts = {module.__name__.rpartition(".")[2]: module.run for module in modules}
+        for name, part in {**parts, "large": packed.run_large}.items():
             if name in flags.only:
-                part.run(bench)
+                part(bench)
 
 
 main()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +14,10 @@ import graphedit
 from graphedit.store.redis.local import RedisServer
 from tools.benchmark import exports
 from tools.benchmark.floor import Floor
+from tools.benchmark.packed import cpu_seconds, used_memory
 from tools.benchmark.rival import Rival
-from tools.benchmark.serving import TABLES, Call, Ids, load
-from tools.benchmark.timing import Bench, Latency, interleave, print_table, probe, timed
+from tools.benchmark.serving import TABLES, WIDTH, Call, Ids, load
+from tools.benchmark.timing import LAYOUTS, Bench, Latency, interleave, print_table, probe, timed
 from tools.cluster import cluster
 
 BATCHES, ZIPF = (1, 32, 256), 1.05
@@ -26,51 +28,90 @@ Results = dict[int, dict[str, Latency]]
 def run(bench: Bench, all_rows: int, tfra_python: Path | None) -> Results:
     rows, folder = all_rows // TABLES, bench.folder / f"lookups_{all_rows}"
     original = exports.standard(folder / "1", rows)
-    before = load(original)
-    with RedisServer("--save", "") as server:
-        converted = graphedit.convert(original, folder / "out", server.url, time_out=10_000).path
-        _uncached(bench, rows, before, converted, [server])
-        results = _cached(bench, rows, before, converted, server, tfra_python)
-        loads = {"original": probe("serve", original), "converted": probe("serve", converted)}
+    before, paths, costs = load(original), {}, []
+    with contextlib.ExitStack() as stack:
+        servers = {name: stack.enter_context(RedisServer("--save", "")) for name in LAYOUTS}
+        for layout, server in servers.items():
+            editor = graphedit.MetaGraphEditor(
+                None, original, server.url, "", 10_000, layout=layout
+            )
+            empty, start = used_memory(server), time.perf_counter()
+            editor.upload()
+            costs.append((layout, time.perf_counter() - start, used_memory(server) - empty))
+            paths[layout] = editor.save(folder / layout)
+        _uncached(bench, rows, before, paths, [servers["keys"]])
+        _redis_cpu(bench, rows, paths, servers)
+        rival = None
+        if tfra_python:
+            theirs = stack.enter_context(RedisServer("--save", ""))
+            rival = stack.enter_context(Rival(tfra_python, theirs, rows, bench.folder))
+            costs += rival.costs
+        print_table(
+            f"Storing {all_rows:,} rows",
+            ["", "seconds", "Redis's memory / raw bytes"],
+            [[name, seconds, size / (all_rows * 4 * WIDTH)] for name, seconds, size in costs],
+        )
+        results = [_cached(bench, rows, before, name, paths[name], rival) for name in LAYOUTS]
+        loads = {"original": probe("serve", original), "converted": probe("serve", paths["keys"])}
         print_table(
             f"A serving process, {all_rows:,} rows",
             ["model", "seconds to the first answer", "MiB beyond TensorFlow's"],
             [[name, got["seconds"], round(got["growth_mb"])] for name, got in loads.items()],
         )
     with cluster() as nodes:
-        converted = graphedit.convert(original, folder / "out3", nodes[0].url, time_out=10_000).path
-        _uncached(bench, rows, before, converted, nodes)
-    return results
+        for layout, version in zip(LAYOUTS, "12", strict=True):
+            where = folder / "cluster", nodes[0].url, "", 10_000
+            paths[layout] = graphedit.convert(
+                original, *where, model_version=version, layout=layout
+            ).path
+        _uncached(bench, rows, before, paths, nodes)
+    return results[1]
 
 
 def _uncached(
-    bench: Bench, rows: int, before: Call, converted: str, servers: Sequence[RedisServer]
+    bench: Bench, rows: int, before: Call, paths: dict[str, str], servers: Sequence[RedisServer]
 ) -> None:
     os.environ["GRAPHEDIT_CACHE_MB"] = "0"
-    after, floor, table = load(converted), Floor([server.port for server in servers]), []
+    calls = {"original": before, **{layout: load(path) for layout, path in paths.items()}}
+    floor, table = Floor([server.port for server in servers]), []
     for batch in BATCHES:
-        draw = Ids(rows, batch)
-        np.testing.assert_array_equal(before(*(request := draw())), after(*request))
-        got = interleave(
-            {
-                "floor": timed(floor.run, lambda ids=draw: floor.plan(ids())),  # type: ignore[misc]
-                "original": timed(before, draw),
-                "converted": timed(after, draw),
-            },
-            bench.sized(200),
-        )
-        added = got["converted"].p50 - got["original"].p50
-        table.append([batch, *got.values(), added / got["floor"].p50])
-    where, raw = ("one server", "MGET") if len(servers) == 1 else ("three nodes", "GETs")
+        request = (draw := Ids(rows, batch))()
+        for call in calls.values():
+            np.testing.assert_array_equal(before(*request), call(*request))
+        raw = timed(floor.run, lambda ids=draw: floor.plan(ids()))  # type: ignore[misc]
+        contestants = {name: timed(call, draw) for name, call in calls.items()}
+        got = interleave({"floor": raw, **contestants}, bench.sized(200))
+        added = got["keys"].p50 - got["original"].p50
+        ratios = added / got["floor"].p50, got["packed"].p50 / got["keys"].p50
+        table.append([batch, *got.values(), *ratios])
+    where, name = ("one server", "MGET") if len(servers) == 1 else ("three nodes", "GETs")
     print_table(
         f"No cache, uniform ids, {rows * TABLES:,} rows on {where}",
-        ["batch", f"raw {raw}", "original", "converted", f"added / raw {raw}"],
+        ["batch", f"raw {name}", *calls, f"added by keys / raw {name}", "packed / keys"],
+        table,
+    )
+
+
+def _redis_cpu(
+    bench: Bench, rows: int, paths: dict[str, str], servers: dict[str, RedisServer]
+) -> None:
+    calls, count, table = {name: load(path) for name, path in paths.items()}, bench.sized(500), []
+    for batch in BATCHES:
+        starts, draw = [cpu_seconds(server) for server in servers.values()], Ids(rows, batch)
+        for _ in range(count):
+            for call in calls.values():
+                call(*draw())
+        used = (cpu_seconds(s) - start for s, start in zip(servers.values(), starts, strict=True))
+        table.append([batch, *(round(seconds / count * 1e6) for seconds in used)])
+    print_table(
+        f"Redis's CPU for a lookup, in microseconds, {rows * TABLES:,} rows",
+        ["batch", *paths],
         table,
     )
 
 
 def _cached(
-    bench: Bench, rows: int, before: Call, converted: str, server: RedisServer, python: Path | None
+    bench: Bench, rows: int, before: Call, layout: str, converted: str, rival: Rival | None
 ) -> Results:
     megabytes = max(1, round(rows * TABLES / 10 * _CACHE_BYTES_PER_ROW / 2**20))
     os.environ["GRAPHEDIT_CACHE_MB"] = str(megabytes)
@@ -78,22 +119,17 @@ def _cached(
     for _ in range(rows // 50):
         after(*warming())
     results, table = {}, []
-    with contextlib.ExitStack() as stack:
-        rival = (
-            stack.enter_context(Rival(python, server.port, rows, bench.folder)) if python else None
-        )
-        for batch in BATCHES:
-            draw, start = Ids(rows, batch, ZIPF), graphedit.stats()["1"]
-            contestants = {"original": timed(before, draw), "converted": timed(after, draw)}
-            others = rival.contestants(batch, ZIPF) if rival else {}
-            got = interleave({**contestants, **others}, bench.sized(200))
-            hits, asked = (graphedit.stats()["1"][k] - start[k] for k in ("cache_hits", "rows"))
-            results[batch] = got
-            ratios = [got["converted"].p50 / theirs.p50 for theirs in list(got.values())[2:]]
-            table.append([batch, *got.values(), f"{hits / asked:.0%}", *ratios])
+    for batch in BATCHES:
+        draw, start = Ids(rows, batch, ZIPF), graphedit.stats()["1"]
+        contestants = {"original": timed(before, draw), "converted": timed(after, draw)}
+        others = rival.contestants(batch, ZIPF) if rival else {}
+        results[batch] = got = interleave({**contestants, **others}, bench.sized(200))
+        hits, asked = (graphedit.stats()["1"][k] - start[k] for k in ("cache_hits", "rows"))
+        ratios = [got["converted"].p50 / theirs.p50 for theirs in list(got.values())[2:]]
+        table.append([batch, *got.values(), f"{hits / asked:.0%}", *ratios])
     names = list(results[1])
     print_table(
-        f"A warm cache of {megabytes} MiB, Zipf({ZIPF}) ids, {rows * TABLES:,} rows",
+        f"A warm cache of {megabytes} MiB, Zipf({ZIPF}) ids, {rows * TABLES:,} rows, {layout}",
         ["batch", *names, "hit rate", *(f"converted / {name}" for name in names[2:])],
         table,
     )

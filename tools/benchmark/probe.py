@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import re
 import sys
@@ -9,11 +10,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 import graphedit
 import graphedit.editor
 import graphedit.verbs.convert
 import graphedit.verbs.predict
+from tools.benchmark import exports
 from tools.benchmark.serving import TABLES, load
 
 
@@ -26,7 +29,19 @@ def main(job: str, model: str, *more: str) -> None:
     results, idle, start = {}, megabytes("VmRSS"), time.perf_counter()
     if job == "serve":
         call = load(model)
-        call(*[np.zeros(1, np.int64)] * TABLES)
+        call(*[np.zeros(1, np.int64)] * int(more[0] if more else TABLES))
+    elif job == "serve_strings":
+        call = load(model)
+        call(np.array([b"unknown"], object))
+        gc.collect()
+    elif job == "export":  # Each row holds its own number.
+        rows, width = map(int, more)
+        numbers = tf.cast(tf.range(rows), tf.float32)[:, None]
+        exports.gathers(Path(model), [tf.broadcast_to(numbers, [rows, width])])
+    elif job == "upload":
+        graphedit.MetaGraphEditor(None, model, more[0], layout=more[1]).upload()
+    elif job == "pack":
+        graphedit.convert(model, more[0], more[1], layout="packed", min_vocabulary=1)
     elif job == "rewrite":
         editor = graphedit.MetaGraphEditor(None, model, store="unused")
         results["nodes"] = len(editor.graph_def.node)

@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from graphedit.store.redis.local import RedisServer
+from tools.benchmark.packed import used_memory
 from tools.benchmark.timing import Contestant
 
 _PACKAGES = (
@@ -31,14 +33,16 @@ def environment(folder: Path) -> Path:
 
 
 class Rival:
-    def __init__(self, python: Path, port: int, rows: int, folder: Path) -> None:
-        command = list(
-            map(str, [python, "-Wignore", "-m", "tools.benchmark.rival_worker", port, rows, folder])
-        )
+    def __init__(self, python: Path, server: RedisServer, rows: int, folder: Path) -> None:
+        words = python, "-Wignore", "-m", "tools.benchmark.rival_worker", server.port, rows, folder
+        command, held = list(map(str, words)), used_memory(server)
         self._worker = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )
-        self._answer()  # It has stored its rows.
+        self.costs = []  # Each way's name, its seconds to store the rows, and their bytes.
+        for name in ("TFRA, 26 tables", "TFRA, merged"):
+            (seconds,), before, held = self._run("store"), held, used_memory(server)
+            self.costs.append((name, seconds, held - before))
 
     def __enter__(self) -> Rival:
         return self

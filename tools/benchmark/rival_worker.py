@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ def redis_table(name: str, port: int) -> Any:
         "redis_connection_mode": 2,  # A single server.
         "redis_host_ip": ["127.0.0.1"],
         "redis_host_port": [port],
-        "redis_db": 1,  # Each new table scans its database, which takes long beside our keys.
         "redis_conn_pool_size": 32,
         "storage_slice": 1,  # One hash for each table, so one HMGET for each lookup.
         "keys_sending_size": 8192,
@@ -47,11 +47,18 @@ def main(port: int, rows: int) -> None:
     tables = [redis_table(f"table_{number}", port) for number in range(TABLES)]
     merged = redis_table("merged", port)
     keys, values = v1.placeholder(tf.int64, [None]), v1.placeholder(tf.float32, [None, WIDTH])
-    for number, table in enumerate(tables):
-        inserts = table.insert(keys, values), merged.insert(keys + number * rows, values)
-        stored = table_values(number, rows)
-        for part in np.array_split(np.arange(rows), rows // 4096 + 1):
-            session.run(inserts, {keys: part, values: stored[part]})
+    for inserts in (
+        [table.insert(keys, values) for table in tables],
+        [merged.insert(keys + number * rows, values) for number in range(TABLES)],
+    ):
+        sys.stdin.readline()
+        seconds = 0.0
+        for number, insert in enumerate(inserts):
+            stored, start = table_values(number, rows), time.perf_counter()
+            for part in np.array_split(np.arange(rows), rows // 4096 + 1):
+                session.run(insert, {keys: part, values: stored[part]})
+            seconds += time.perf_counter() - start
+        print("\nanswer", [seconds], flush=True)
 
     ids, calls = [v1.placeholder(tf.int64, [None]) for _ in tables], {}
     shifted = tf.reshape(tf.stack(ids, 1) + np.arange(TABLES) * rows, [-1])
@@ -63,11 +70,10 @@ def main(port: int, rows: int) -> None:
             np.testing.assert_array_equal(call(*[np.array([7])] * TABLES)[0][0, -WIDTH:], stored[7])
             calls[name, distinct] = call
 
-    print("\nanswer []", flush=True)
     draws = functools.cache(Ids)
     for name, distinct, batch, exponent, count in map(json.loads, sys.stdin):
-        seconds = timed(calls[name, distinct], draws(rows, batch, exponent))(count)
-        print("\nanswer", json.dumps(seconds), flush=True)
+        took = timed(calls[name, distinct], draws(rows, batch, exponent))(count)
+        print("\nanswer", json.dumps(took), flush=True)
 
 
 with tf.Graph().as_default():

@@ -25,7 +25,7 @@ def session_callable(session: Any, feeds: Sequence[str], fetches: Sequence[str])
 def load(path: Path | str, signature: str = "serving_default", threads: int = 0) -> Call:
     """The result takes the inputs, and gives the outputs, in the order of their names."""
     config = tf.compat.v1.ConfigProto(
-        inter_op_parallelism_threads=threads, use_per_session_threads=bool(threads)
+        inter_op_parallelism_threads=threads, use_per_session_threads=threads > 0
     )
     session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
     with session.graph.as_default():

@@ -20,6 +20,7 @@ import numpy as np
 # Runs this many requests, and gives the seconds that each took.
 Contestant = Callable[[int], list[float]]
 _BLOCK = 10
+LAYOUTS = "keys", "packed"
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ from graphedit.store.redis.local import RedisServer
 from tools.benchmark import exports
 from tools.benchmark.floor import Floor
 from tools.benchmark.serving import Ids, load
-from tools.benchmark.timing import Bench, print_table
+from tools.benchmark.timing import LAYOUTS, Bench, print_table
 
 _CALLERS, _ROWS = 16, 10_000
 Caller = tuple[Callable[..., object], Sequence[Any]]
 
 
 @contextlib.contextmanager
-def _delayed(port: int, folder: Path) -> Iterator[int]:
+def delayed(port: int, folder: Path) -> Iterator[int]:
     source, program = Path(__file__).with_name("delay.c"), folder / "delay"
     subprocess.run(
         ["gcc", "-O2", "-Wall", "-Werror", "-pthread", source, "-o", program], check=True
@@ -61,15 +61,15 @@ def _throughput(callers: Sequence[Caller], count: int) -> tuple[float, float]:
 def run(bench: Bench) -> None:
     os.environ["GRAPHEDIT_CACHE_MB"] = "0"
     original, draw = exports.standard(bench.folder / "waiting" / "1", _ROWS), Ids(_ROWS, 1)
-    with RedisServer("--save", "") as server, _delayed(server.port, bench.folder) as port:
-        path = graphedit.convert(original, bench.folder / "waited", f"127.0.0.1:{port}").path
+    with RedisServer("--save", "") as server, delayed(server.port, bench.folder) as port:
         floors = [Floor([port]) for _ in range(_CALLERS)]
         ways: dict[str, list[Caller]] = {"raw MGET": [(f.run, f.plan(draw())) for f in floors]}
-        for threads in (0, _CALLERS):
-            call = load(path, threads=threads)
-            ways[f"converted, inter-op threads: {threads or 'default'}"] = [
-                (call, draw()) for _ in range(_CALLERS)
-            ]
+        for layout, version in zip(LAYOUTS, "12", strict=True):
+            where = bench.folder / "waited", f"127.0.0.1:{port}"
+            path = graphedit.convert(original, *where, model_version=version, layout=layout).path
+            for threads in (2, _CALLERS):
+                call = load(path, threads=threads)
+                ways[f"{layout}, {threads} inter-op threads"] = [(call, draw()) for _ in floors]
         rates = [[_throughput(way, bench.sized(300)) for way in ways.values()] for _ in range(5)]
     medians = (sorted(runs)[len(runs) // 2] for runs in zip(*rates, strict=True))
     print_table(

@@ -1,0 +1,129 @@
+// Whole tables, swaps of versions, shared fetches and the threads that wait.
+#include <gtest/gtest.h>
+
+#include <future>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "lookup/row_store.h"
+#include "lookup/waiters.h"
+#include "tests/support.h"
+
+namespace graphedit {
+namespace {
+
+class Busy : public testing::Test {
+ protected:
+  struct Model {
+    RowStore store;
+    const Source* source;
+  };
+
+  Busy() {
+    unsetenv("GRAPHEDIT_REDIS_URL");
+    setenv("GRAPHEDIT_CACHE_MB", "3", 1);
+  }
+
+  // Every version has the same rows. With `rows`, the table can be held whole.
+  std::unique_ptr<Model> Load(const std::string& name, int64_t rows) {
+    auto model = std::make_unique<Model>();
+    server_.Call({"SET", name + ":digest", "digest"});
+    EXPECT_TRUE(model->store.Open({server_.url(), "", server_.url() + name, 20'000}).ok());
+    model->source = model->store.AddSource(server_.source, {name + ":digest", "digest"}, rows, "t");
+    model->store.Seal();
+    return model;
+  }
+
+  void Read(const Model& model, int64_t first, size_t count) const {
+    std::vector<int64_t> ids(count);
+    std::iota(ids.begin(), ids.end(), first);
+    Rows rows(server_.source, ids);
+    std::vector<RowRequest> requests = rows.requests;
+    for (RowRequest& row : requests) row.source = model.source;
+    EXPECT_TRUE(model.store.FillFromRedis(model.store.FillFromCache(requests)).ok());
+    EXPECT_TRUE(rows.AreRight());
+  }
+
+  TestServer server_;
+};
+
+TEST_F(Busy, ColdRowsAreFetchedOnceForAll) {
+  for (const int64_t rows : {int64_t{0}, TestServer::kRows, int64_t{500}}) {
+    const auto model = Load(std::to_string(rows), rows);
+    server_.Call({"CLIENT", "PAUSE", "100"});
+    std::vector<std::thread> callers;
+    for (int i = 0; i < 16; ++i) callers.emplace_back([&] { Read(*model, 0, 1000); });
+    for (std::thread& caller : callers) caller.join();
+    EXPECT_LE(model->store.counters().bytes, 2000 * server_.source.row_bytes);
+  }
+}
+
+TEST_F(Busy, VersionsComeAndGoUnderLoad) {
+  // 1.7 MB: only one version at a time can be whole, and the next becomes so when that one goes.
+  std::shared_ptr<const Model> serving = Load("0", 60'000);
+  std::mutex mutex;
+  std::atomic<bool> stop = false;
+  std::vector<std::thread> callers;
+  for (int seed = 0; seed < 3; ++seed) {
+    callers.emplace_back([&, seed] {
+      for (std::mt19937 random(seed); !stop;) {
+        std::unique_lock lock(mutex);
+        const auto model = serving;
+        lock.unlock();
+        Read(*model, random() % 1800, 200);
+      }
+    });
+  }
+  for (int version = 1; version < 20; ++version) {
+    Read(*serving, 0, 100);
+    std::shared_ptr<const Model> next = Load(std::to_string(version), 60'000);
+    next->store.Warm(Millis(5000));
+    EXPECT_GE(next->store.counters().warmed_rows, 100U);
+    std::lock_guard lock(mutex);
+    serving.swap(next);
+  }
+  stop = true;
+  for (std::thread& caller : callers) caller.join();
+  EXPECT_NE(serving->source->shelf->whole, nullptr);
+}
+
+// As TensorFlow may: the last callback destroys the model while other threads are still ending.
+TEST_F(Busy, AModelMayGoAsSoonAsItsLookupsAreDone) {
+  for (int round = 0; round < 10; ++round) {
+    auto model = Load(std::to_string(round), 0);
+    std::atomic<int> left = 16;
+    const auto gone = std::make_shared<std::promise<void>>();
+    for (int i = 0; i < 16; ++i) {
+      RunWithoutBlocking([&, i] { Read(*model, 100 * i, 200); },
+                         [&, gone] {
+                           if (--left == 0) model.reset(), gone->set_value();
+                         });
+    }
+    gone->get_future().wait();
+    EXPECT_EQ(model, nullptr);
+  }
+}
+
+TEST(Waiters, NoneCallsBackOnceTheProcessExits) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_meanwhile = [] {
+    static std::atomic<bool> exiting = false;
+    std::atexit([] {  // It runs after the pool's own, as TensorFlow's destructors do.
+      exiting = true;
+      std::this_thread::sleep_for(Millis(200));
+    });
+    for (int i = 0; i < 8; ++i) {
+      RunWithoutBlocking(
+          [] {
+            while (!exiting) std::this_thread::yield();
+          },
+          [] { _exit(9); });
+    }
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_meanwhile(), testing::ExitedWithCode(0), "");
+}
+
+}  // namespace
+}  // namespace graphedit
