@@ -113,15 +113,24 @@ def modified(path: str) -> float:
 
 
 class RandomAccess:
-    """One open file for any number of interleaved readers."""
+    """Open files, end to end, for any number of interleaved readers."""
 
-    def __init__(self, path: str) -> None:
-        self._file = open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+    def __init__(self, *paths: str) -> None:
+        self._files = []
+        for path in paths:
+            file = open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            self._files.append((file, size(path)))
 
     def read(self, offset: int, count: int) -> bytes:
-        self._file.seek(offset)
-        return self._file.read(count)
+        parts = []
+        for file, length in self._files:
+            if count and offset < length:
+                file.seek(offset)
+                parts.append(file.read(min(count, length - offset)))
+                count -= len(parts[-1])
+            offset = max(0, offset - length)
+        return b"".join(parts)
 
 
 def open_file(path: str, mode: str) -> IO[bytes]:

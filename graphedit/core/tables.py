@@ -33,6 +33,18 @@ class TensorInfo:
     checksums: tuple[int, ...]  # One for each stored slice.
 
 
+@dataclass(frozen=True)
+class TableFiles:
+    """A hash table that was saved beside the checkpoint, and the keys that it is to have in it."""
+
+    name: str
+    keys: str
+    values: str
+    key_dtype: str
+    dtype: str
+    row_shape: Shape
+
+
 class CheckpointIndex(Protocol):
     """What planning needs to know about a checkpoint."""
 

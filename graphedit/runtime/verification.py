@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.inputs import Arrays, Request, Sample
@@ -34,6 +35,7 @@ class VerificationJob:
     reaches_redis: bool = True
     op_library: str | None = None
     custom_ops: Sequence[str] = ()
+    original_meta: bytes | None = None  # Takes the place of the original's own meta graph.
 
     def run(self) -> tuple[VerifyReport, Reached]:
         return self._report(), library.coverage()
@@ -73,13 +75,17 @@ class VerificationJob:
         report.passed, report.verdict = _verdict(report)
         return report
 
+    def _load_original(self) -> Served:
+        meta = MetaGraphDef.FromString(self.original_meta) if self.original_meta else None
+        return Served(self.original or "", self.tags, "the original model", meta)
+
     def _load_converted(self) -> Served:
         return Served(self.converted, self.tags, "the converted model")
 
     def _run_original(self, requests: Sequence[Request], report: VerifyReport) -> _Results:
         """A signature that refuses the rows is left out, unless they all do."""
         results, refusals = [], {}
-        with Served(self.original or "", self.tags, "the original model") as model:
+        with self._load_original() as model:
             for request in requests:
                 try:
                     if request.signature not in refusals:
@@ -143,7 +149,7 @@ class VerificationJob:
         report.atol = max((c.atol for c in comparisons.values()), default=report.atol)
         if differing := {key: c for key, c in comparisons.items() if not c.passed}:
             # A fresh load, because a model that keeps state repeats itself only from the start.
-            with Served(self.original or "", self.tags, "the original model") as model:
+            with self._load_original() as model:
                 again = self._compare(expected, [model.run(request) for request, _ in expected])
             for key, comparison in differing.items():
                 if key in again and not again[key].passed:

@@ -1,5 +1,6 @@
 """Reads a checkpoint a few rows at a time, and checks every byte that it reads."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from graphedit.core import files
 from graphedit.core.checksums import masked
 from graphedit.core.errors import GraphEditError
-from graphedit.core.tables import Bytes, Extent, Ids, TensorInfo
+from graphedit.core.tables import Bytes, Extent, Ids, Shape, TensorInfo
 from graphedit.savedmodel.index_file import DamagedIndexError, read_index, slice_key
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -50,7 +51,8 @@ class Checkpoint:
         self.pieces: dict[str, list[Piece]] = {}
         # The running checksum after each block, by which a later pass fails before a bad block.
         self._seen: dict[tuple[bytes, int], int] = {}
-        self._open: dict[str, files.RandomAccess] = {}
+        self._open: dict[int, files.RandomAccess] = {}  # By shard.
+        self._added: dict[int, list[str]] = {}
         try:
             self.index = read_index(files.read(f"{prefix}.index"))
             self.header = BundleHeaderProto.FromString(self.index[b""])
@@ -97,6 +99,18 @@ class Checkpoint:
             dtype.name, shape, sum(p.entry.size for p in pieces), checksums
         )
 
+    def add_files(self, key: str, dtype: str, shape: Shape, paths: list[str]) -> None:
+        """Makes a tensor of raw files, one after another. They are read once, for a checksum."""
+        crc = functools.reduce(google_crc32c.extend, (b for p in paths for b in files.blocks(p)), 0)
+        self._added[shard := self.header.num_shards + len(self._added)] = paths
+        entry = BundleEntryProto(
+            shard_id=shard, size=sum(map(files.size, paths)), crc32c=masked(crc)
+        )
+        entry.dtype = tf.as_dtype(dtype).as_datatype_enum
+        entry.shape.CopyFrom(tf.TensorShape(shape).as_proto())
+        self.index[encode_key(key)] = entry.SerializeToString()
+        self._add(encode_key(key))
+
     def _require_data_files(self) -> None:
         ends: dict[str, int] = {}
         for piece in (piece for pieces in self.pieces.values() for piece in pieces):
@@ -117,7 +131,8 @@ class Checkpoint:
             f"the checkpoint is damaged at {path}: {why}. Copy or export the model again"
         )
 
-    def object_keys(self) -> dict[int, str]:
+    def object_keys(self, variables: bool = True) -> dict[int, str]:
+        """By each object's number: the keys of variables, or else those of other objects."""
         if _OBJECT_GRAPH not in self.tensors:
             return {}
         try:
@@ -128,7 +143,7 @@ class Checkpoint:
             number: attribute.checkpoint_key
             for number, saved in enumerate(objects)
             for attribute in saved.attributes
-            if attribute.name == "VARIABLE_VALUE"
+            if (attribute.name == "VARIABLE_VALUE") == variables
         }
 
     def read_strings(self, key: str) -> NDArray[np.object_]:
@@ -144,10 +159,11 @@ class Checkpoint:
 
     def read_piece(self, key: str, piece: Piece, sizes: Iterator[int]) -> Iterator[bytes]:
         """The piece in blocks of the given sizes. The last comes only if the checksum holds."""
-        path, left, crc = self._data_file(piece), piece.entry.size, 0
+        paths = self._added.get(shard := piece.entry.shard_id) or [self._data_file(piece)]
+        path, left, crc = paths[0], piece.entry.size, 0
         checked = tf.as_dtype(piece.entry.dtype) not in _VARIABLE_WIDTH
         with files.reading(path):
-            file = self._open[path] = self._open.get(path) or files.RandomAccess(path)
+            file = self._open[shard] = self._open.get(shard) or files.RandomAccess(*paths)
             while left:
                 offset = piece.entry.offset + piece.entry.size - left
                 block = file.read(offset, wanted := min(left, next(sizes)))

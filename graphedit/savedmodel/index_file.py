@@ -1,9 +1,10 @@
-"""variables.index: an uncompressed LevelDB table. TensorFlow's own reader loads whole tensors."""
+"""variables.index: a LevelDB table. TensorFlow's own reader loads whole tensors."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 
 import google_crc32c
+import pyarrow as pa
 
 from graphedit.core.checksums import masked
 
@@ -11,6 +12,7 @@ _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5  # A block's compression type and checksum.
 _ENTRIES_PER_BLOCK = 256
+_SNAPPY, _LARGEST_RATIO = 1, 32
 
 
 class DamagedIndexError(ValueError):
@@ -43,16 +45,26 @@ def _encode(*values: int) -> bytes:
     return bytes(out)
 
 
+def _decompressed(block: bytes, kind: int) -> bytes:
+    if not kind:
+        return block
+    (size,), _ = _varints(block, 0, 1)
+    if kind != _SNAPPY or size > _LARGEST_RATIO * len(block):
+        raise DamagedIndexError("a block is compressed in an unknown way")
+    try:
+        return bytes(pa.decompress(block, size, "snappy", asbytes=True))
+    except OSError as error:
+        raise DamagedIndexError("a block cannot be decompressed") from error
+
+
 def _read_block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     stored = data[offset : offset + size + _TRAILER_BYTES]
     if size < 4 or len(stored) != size + _TRAILER_BYTES:
         raise DamagedIndexError("a block lies outside the file")
     if masked(google_crc32c.value(stored[:-4])) != int.from_bytes(stored[-4:], "little"):
         raise DamagedIndexError("a block fails its checksum")
-    if stored[size]:
-        raise DamagedIndexError("a block is compressed, which TensorFlow never does")
-    restarts = int.from_bytes(stored[size - 4 : size], "little")
-    block = stored[: max(0, size - 4 - 4 * restarts)]
+    block = _decompressed(stored[:size], stored[size])
+    block = block[: max(0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little"))]
     key, position = b"", 0
     while position < len(block):
         (shared, own, length), position = _varints(block, position, 3)

@@ -21,7 +21,13 @@ from graphedit.store.redis.address import op_variables
 from graphedit.store.redis.client import Client
 from graphedit.workflow.export import open_export, plan_export
 from graphedit.workflow.recorded import OtherOriginalError, plan_again, recorded_rows, serving_redis
-from graphedit.workflow.verification import prepare_sample, run_verification, tolerance_for
+from graphedit.workflow.verification import (
+    check_rows_instead,
+    original_for,
+    prepare_sample,
+    run_verification,
+    tolerance_for,
+)
 
 
 def verify(
@@ -67,39 +73,44 @@ def verify(
     if not smoke_only:
         if saved_model_dir is None:
             raise UsageError("verify needs the original in --saved_model_dir, or --smoke_only")
-        if looked_up_tables((original := SavedModelFolder(saved_model_dir, model.tags)).meta):
+        if looked_up_tables(SavedModelFolder(saved_model_dir, model.tags).meta):
             raise GraphEditError(
-                f"{original.path} is already converted. Pass the original as --saved_model_dir"
+                f"{saved_model_dir} is already converted. Pass the original as --saved_model_dir"
             )
-    specs = describe_signatures(Model((original or converted).meta))
-    sizes = looked_up_tables(converted.meta).values()
-    known = {}
+        original = open_export(saved_model_dir, model)
+    specs, known = describe_signatures(Model((original or converted).meta)), {}
     if synthetic and original:
-        plan = plan_export(open_export(original.path, model))
+        plan = plan_export(original)
         known = known_keys(plan.trace, plan.origins, plan.surveys)
-    if not (
-        sample := prepare_sample(options, specs, original or converted, sizes, known, notices.add)
-    ):
+    folder = original.folder if original and original.folder else converted
+    sizes = looked_up_tables(converted.meta).values()
+    if not (sample := prepare_sample(options, specs, folder, sizes, known, notices.add)):
         raise GraphEditError(
             "there are no rows to verify on. Pass --test_data_path, or --synthetic for a first "
             "trial"
         )
     with contextlib.ExitStack() as stack:
         rows = client = None
-        if original and record.store_as:
+        if original and (record.store_as or not original.is_loadable):
             try:
-                export, plan = plan_again(original.path, converted.path, record, model)
+                export, plan = plan_again(original.where, converted.path, record, model)
                 client = stack.enter_context(Client.of(serving_redis(record, redis)))
                 rows, _ = recorded_rows(client, export, plan, converted, record)
             except OtherOriginalError as error:
+                if not original.is_loadable:
+                    raise
                 notices.add(f"the stored rows were not checked: {error}")
-        tolerance, paths = (
-            tolerance_for(options, rows, record.store_as),
-            (original.path if original else None, converted.path),
-        )
         job = VerificationJob(
-            *paths, model.tags, record.tables, sample, tolerance, custom_ops=model.op_library
+            **original_for(original, options),
+            converted=converted.path,
+            tags=model.tags,
+            tables=record.tables,
+            sample=sample,
+            tolerance=tolerance_for(options, rows, record.store_as),
+            custom_ops=model.op_library,
         )
         report = run_verification(job, op_variables(redis, record.store), rows, client)
+        if original and rows and client and not original.is_loadable:
+            check_rows_instead(report, rows, client)
     report.warnings += notices
     return report

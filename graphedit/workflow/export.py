@@ -16,12 +16,20 @@ from graphedit.core.reports import TableReport, VocabularyReport
 from graphedit.core.text import listed
 from graphedit.graph.analysis.converted import looked_up_tables
 from graphedit.graph.analysis.footprint import vocabulary_bytes
+from graphedit.graph.analysis.naming import key_path
 from graphedit.graph.analysis.plan import Plan, make_plan
-from graphedit.graph.passes.narrow import narrowed_trace
+from graphedit.graph.ir.model import unknown_ops
+from graphedit.graph.ir.signatures import served_names
+from graphedit.graph.prepare.entry_points import with_signatures
+from graphedit.graph.prepare.steps import prepared_trace
+from graphedit.graph.prepare.tfra import uses_tfra, without_tfra
 from graphedit.runtime.library import load_custom_ops
 from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.savedmodel.rows import ModelRows
+from graphedit.savedmodel.table_files import add_table_files
 from graphedit.store.rows.stored import LAYOUTS, VersionRows
+
+_WORTH_A_NOTICE = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class OpenedExport:
     options: ModelOptions
     rows: ModelRows
     notices: Notices
+    gained_signatures: bool = False  # `meta` then differs from the folder's in those.
+    is_loadable: bool = True  # False if the original needs another library's ops.
 
     @property
     def where(self) -> str:
@@ -60,21 +70,33 @@ def open_export(
     notices = Notices()
     if folder and folder.other_tags:
         notices.add(f"the meta graphs tagged {listed(folder.other_tags)} are left out")
-    return OpenedExport(
-        folder,
-        meta,
-        options,
-        ModelRows(folder.checkpoint, folder.path) if folder else ModelRows(None),
-        notices,
-    )
+    checkpoint = folder.checkpoint if folder else None
+    loadable = not (uses_tfra(meta) and unknown_ops(meta))
+    if uses_tfra(meta):
+        meta, separate = without_tfra(meta, checkpoint.object_keys(False) if checkpoint else {})
+        for table in separate:
+            add_table_files(ModelRows(checkpoint).require_checkpoint(), table)
+    if gained := not served_names(meta) and checkpoint is not None:
+        meta = with_signatures(meta, checkpoint.object_keys())
+    if gained and served_names(meta):
+        notices.add(
+            "the model has no signature, so its functions are taken as "
+            f"{listed(served_names(meta))}. tf.saved_model.load offers them as before"
+        )
+    rows = ModelRows(checkpoint, folder.path if folder else None)
+    return OpenedExport(folder, meta, options, rows, notices, gained, loadable)
 
 
 def plan_export(export: OpenedExport) -> Plan:
     checkpoint = export.rows.checkpoint
     object_keys = checkpoint.object_keys() if checkpoint else {}
-    plan = make_plan(
-        narrowed_trace(export.meta, object_keys), checkpoint, export.rows.entries, export.options
-    )
+    trace = prepared_trace(export.meta, object_keys, export.notices.add)
+    plan = make_plan(trace, checkpoint, export.rows.entries, export.options)
+    if large := [f"{key_path(s)} {list(s.shape or ())}" for s in plan.unlisted(_WORTH_A_NOTICE)]:
+        export.notices.add(
+            f"these large weights stay, as no signature gathers their rows: {listed(large)}. If "
+            "one is an embedding table, look it up with tf.gather"
+        )
     if export.options.store_as and (
         raw := [t.name for t in plan.embeddings if t.stored_format == RAW]
     ):

@@ -15,12 +15,19 @@ from graphedit.graph.analysis.describe import describe_signatures, graph_text
 from graphedit.graph.analysis.vocabularies import known_keys
 from graphedit.runtime.verification import VerificationJob
 from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE
+from graphedit.savedmodel.keras_settings import KERAS_FILE, without_layers
 from graphedit.savedmodel.output import ID_FILE, OutputFolder
 from graphedit.savedmodel.record import RECORD_FILE, ConversionRecord
 from graphedit.savedmodel.shrink import write_shrunk
 from graphedit.store.redis.client import Client
 from graphedit.workflow.conversion import EditedModel, UploadedModel, record_of, undoing
-from graphedit.workflow.verification import prepare_sample, run_verification, tolerance_for
+from graphedit.workflow.verification import (
+    check_rows_instead,
+    original_for,
+    prepare_sample,
+    run_verification,
+    tolerance_for,
+)
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,11 @@ def publish_model(
 def write_model(edited: EditedModel, record: ConversionRecord, ids: bytes, folder: str) -> None:
     export, rewritten = edited.export, edited.rewritten
     for name in export.folder.other_files(rewritten.unneeded_files) if export.folder else ():
-        files.write(files.join(folder, name), files.blocks(files.join(export.where, name)))
+        path = files.join(export.where, name)
+        content = (
+            without_layers(path, edited.plan.owners()) if name == KERAS_FILE else files.blocks(path)
+        )
+        files.write(files.join(folder, name), content)
     if export.meta.saver_def.restore_op_name:
         prefix = files.join(folder, CHECKPOINT)
         write_shrunk(export.rows.require_checkpoint(), rewritten.checkpoint, prefix)
@@ -124,7 +135,7 @@ def verify_model(
     log.info("verifying in a separate process")
     export, rows = edited.export, edited.rows if client and sample else None
     job = VerificationJob(
-        original=None if options.smoke_only else export.where,
+        **original_for(export, options),
         converted=converted,
         tags=list(export.meta.meta_info_def.tags) or export.options.tags,
         tables=[table.name for table in edited.plan.embeddings],
@@ -135,4 +146,7 @@ def verify_model(
         custom_ops=export.options.op_library,
     )
     environment = client.address.environment() if client else {}
-    return run_verification(job, {**environment, "GRAPHEDIT_TIMEOUT_MS": ""}, rows, client)
+    report = run_verification(job, {**environment, "GRAPHEDIT_TIMEOUT_MS": ""}, rows, client)
+    if client and not export.is_loadable:
+        check_rows_instead(report, edited.rows, client)
+    return report

@@ -18,6 +18,7 @@ from graphedit.runtime.verification import VerificationJob
 from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.store.redis.client import Client
 from graphedit.store.rows.stored import VersionRows
+from graphedit.workflow.export import OpenedExport
 
 
 def prepare_sample(
@@ -67,3 +68,26 @@ def run_verification(
         if report.errors:
             report.passed, report.verdict = False, report.errors[0]
     return report
+
+
+def original_for(export: OpenedExport | None, options: SampleOptions) -> dict[str, Any]:
+    """The job's fields that say what the converted model is compared with."""
+    if not export or options.smoke_only or not export.is_loadable:
+        return {"original": None}
+    meta = export.meta.SerializeToString() if export.gained_signatures else None
+    return {"original": export.where, "original_meta": meta}
+
+
+def check_rows_instead(report: VerifyReport, rows: VersionRows, client: Client) -> None:
+    """For an original that cannot be loaded."""
+    if faulty := [table for table in rows.check(client) if table.missing or table.differing]:
+        report.errors.append(
+            f"table {faulty[0].name!r} is wrong in Redis, at {faulty[0].examples[0]}"
+        )
+        report.passed, report.verdict = False, report.errors[-1]
+    elif report.passed:
+        runs = f"runs on {counted(report.rows, 'row')}" if report.rows else "loads"
+        report.verdict = (
+            f"every row is in Redis as exported, and the converted model {runs}. That is all that "
+            "was checked: comparing outputs needs the original's TFRA ops, from --op_library"
+        )

@@ -46,6 +46,8 @@ class Composer:
                 ),
                 lambda ids: total(table.gather_nd(ids[:, None])),
                 lambda ids: self.shared(table, ids),
+                lambda ids: total(tf.gather(tf.abs(tf.cast(table, tf.float32)) * 2, ids)),
+                lambda ids: total(tf.gather(tf.concat([table[:1] * 0, table[1:]], 0), ids)),
             ]
         )
 

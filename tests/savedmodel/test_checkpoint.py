@@ -1,10 +1,13 @@
 """The checkpoint reader and writer, held to TensorFlow's own."""
 
 import random
+import struct
 from pathlib import Path
 
 import google_crc32c
+import google_crc32c as crc32c
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
@@ -13,6 +16,7 @@ from support import models
 
 from graphedit.core.checksums import masked
 from graphedit.core.errors import GraphEditError
+from graphedit.savedmodel import index_file
 from graphedit.savedmodel.checkpoint import Checkpoint
 from graphedit.savedmodel.index_file import DamagedIndexError, read_index, write_index
 
@@ -96,3 +100,26 @@ def test_a_random_block_under_a_valid_checksum_is_parsed_or_refused():
             assert "checksum" not in str(error)
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("kind", [1, 2])
+def test_an_index_with_compressed_blocks(simple, kind):
+    """Its one block of entries is compressed with Snappy, which is kind 1."""
+    entries = read_index((simple / "variables" / "variables.index").read_bytes())
+    plain = write_index(entries)
+    (_, _, *handle), _ = index_file._varints(plain[-48:], 0, 4)
+    ((last, place),) = index_file._read_block(plain, *handle)
+
+    def sealed(block, kind):
+        return (block := block + bytes([kind])) + struct.pack("<I", masked(crc32c.value(block)))
+
+    packed = pa.compress(plain[: index_file._varints(place, 0, 2)[0][1]], "snappy", asbytes=True)
+    place = index_file._encode(0, len(packed))
+    top = index_file._encode(0, len(last), len(place)) + last + place + struct.pack("<II", 0, 1)
+    footer = index_file._encode(0, 0, len(packed) + 5, len(top)).ljust(40, b"\0") + plain[-8:]
+    data = sealed(packed, kind) + sealed(top, 0) + footer
+    if kind == 1:
+        assert read_index(data) == entries
+    else:
+        with pytest.raises(index_file.DamagedIndexError, match="an unknown way"):
+            read_index(data)

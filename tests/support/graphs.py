@@ -7,9 +7,9 @@ from graphedit.core.tables import Location, Placement, Target
 from graphedit.graph.analysis.plan import make_plan
 from graphedit.graph.ir.constants import Constants
 from graphedit.graph.passes.empty import Emptier
-from graphedit.graph.passes.narrow import narrowed_trace
 from graphedit.graph.passes.specialise import specialise
 from graphedit.graph.patterns.match import Match
+from graphedit.graph.prepare.steps import prepared_trace
 from graphedit.savedmodel.rows import ModelRows
 
 v1 = tf.compat.v1
@@ -43,7 +43,10 @@ def sparse_ids():
 
 def plan_of(build, **options):
     return make_plan(
-        narrowed_trace(meta_of(build), {}), None, ModelRows(None).entries, ModelOptions(**options)
+        prepared_trace(meta_of(build), {}, print),
+        None,
+        ModelRows(None).entries,
+        ModelOptions(**options),
     )
 
 

@@ -12,7 +12,7 @@ from graphedit.graph.analysis.naming import group_names
 from graphedit.graph.analysis.trace import Trace
 from graphedit.graph.ir.flow import Frame, Kind, Source, Use
 from graphedit.graph.ir.index import ARG
-from graphedit.graph.ir.op_kinds import GATHERS
+from graphedit.graph.ir.op_kinds import ANONYMOUS_TABLE_OPS, GATHERS
 from graphedit.graph.patterns.partition import Group, Site, partitioned_sites, plain_site
 
 _SMALLEST_CONSTANT_TABLE = 64 * 1024
@@ -28,6 +28,7 @@ class Candidate:
     lookups: int
     reason: str  # Why it stays; empty if it moves.
     is_vocabulary: bool = False
+    has_fixed_ids: bool = False  # Every request reads the same rows.
 
     @property
     def dtype(self) -> tf.DType:
@@ -114,8 +115,8 @@ def _groups(trace: Trace, partitioned: list[Site]) -> dict[Source, Group]:
 
 
 def _behind_computed_tables(frame: Frame) -> list[Source]:
-    """The weights from which a gathered tensor is computed, as under LoRA. They cannot move, but
-    their owner thinks of them as tables, and should hear why."""
+    """The weights from which a gathered tensor is computed, in a way that mixes rows. They cannot
+    move, but their owner thinks of them as tables, and should hear why."""
     found = []
     for gather in frame.body.find(*GATHERS):
         if gather.name not in frame.serving or frame.carrier(gather.inputs[0]):
@@ -143,6 +144,10 @@ def _obstacle(source: Source, packed: bool, unreadable: str) -> str:
     if source.dtype == tf.string:
         inverse = "it leads back to strings, and " * source.is_keyed
         return f"{inverse}strings have no fixed width"
+    if source.node.op in ANONYMOUS_TABLE_OPS:
+        return "it is anonymous. Export it with experimental_is_anonymous=False"
+    if source.kind == "hash" and any(u.writes and u.serving and not u.asked for u in source.uses):
+        return "it is filled while the model loads. Export it filled, in the checkpoint"
     if source.kind == "vocabulary" and source.dtype == tf.bool:
         return "its values are no numbers"
     if source.kind == "hash" and not packed and not _has_integer_keys(source):

@@ -129,6 +129,32 @@ class Origins:
             return found.pop()
         raise computed
 
+    def is_fixed(self, use: Use) -> bool:
+        """Whether a lookup's ids are the same in every request."""
+        stack, seen, model = [Edge(use.frame, use.node.inputs[1])], set(), self._trace.model
+        while stack:
+            if (edge := stack.pop()) in seen:
+                continue
+            seen.add(edge)
+            node, body, carrier = edge.node, edge.frame.body, edge.frame.carrier(edge.ref)
+            if carrier and not any(u.writes and u.asked for u in carrier.source.uses):
+                continue
+            callers = self._callers[edge.frame] if node.op == ARG else [(edge.frame, node)]
+            sites = [site for _, call in callers if (site := call_site(call, model.functions))]
+            if sites and all(site.kind == "call" for site in sites):
+                stack += self._across_calls(edge)
+            elif (
+                carrier
+                or sites
+                or edge.ref in body.fed
+                or node.op in (ARG, "Placeholder", "Merge")
+                or (body.op_defs.is_stateful(node.op) and node.op not in (*GATHERS, FIND))
+            ):
+                return False
+            else:
+                stack += [Edge(edge.frame, ref) for ref in node.inputs]
+        return True
+
     def columns_behind(self, uses: Sequence[Use]) -> Iterator[str]:
         """The inputs and tf.Example features from which these lookups' ids are made."""
         signature_defs = self._trace.model.meta.signature_def.values()

@@ -5,7 +5,8 @@ import functools
 import hashlib
 import itertools
 import json
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -53,6 +54,29 @@ class Plan:
         """All that goes to Redis, by id: tables, vocabularies, and hash tables' indexes."""
         return [*self.moved.values(), *(t.index for t in self.moved.values() if t.index)]
 
+    def owners(self) -> set[int]:
+        """The objects through which the saved one reaches what has moved."""
+        objects = self.trace.model.meta.object_graph_def.nodes
+        found = {
+            number for number, source in self.trace.objects.items() if self.emptied.get(source)
+        }
+        parents = defaultdict(list)
+        for number, saved in enumerate(objects):
+            for child in saved.children:
+                parents[child.node_id].append(number)
+        for number in (queue := list(found)):
+            queue += (new := set(parents[number]) - found)
+            found |= new
+        return found
+
+    def unlisted(self, least_bytes: int) -> list[Source]:
+        """Large weights that stay and are neither tables nor vocabularies."""
+        listed = {s for c in (*self.candidates, *self.vocabularies) for s in c.group.sources}
+        others = (
+            s for s in self.trace.sources.values() if s not in listed and s not in self.emptied
+        )
+        return [s for s in others if s.shape and math.prod(s.shape) * s.dtype.size >= least_bytes]
+
     def digest(self, base_digest: str = "") -> str:
         """Stands for the rows. Stored models carry it, so what goes into it must never change."""
         described = [
@@ -70,8 +94,8 @@ def make_plan(
     """Without a checkpoint, shapes come from the graph, and the tables cannot be uploaded."""
     if not signatures.served_names(trace.model.meta):
         raise GraphEditError(
-            "the model has no signature, so nothing says how its tables are used. Export it with "
-            "one"
+            "the model has no signature and no function to call, so nothing says how its tables "
+            "are used. Export it with a signature"
         )
     tensors, store_as = checkpoint.tensors if checkpoint else {}, options.store_as
     _require_servable(trace)
@@ -83,6 +107,9 @@ def make_plan(
         trace, names, packed := options.layout == PACKED, unreadable
     )
     _keep_inconsistent(trace, candidates, tensors)
+    for c in (c for c in candidates if not c.reason):
+        uses = (use for source in c.group.sources for use in source.uses)
+        c.has_fixed_ids = all(origins.is_fixed(u) for u in uses if u.gathers and u.serving)
     select(candidates, options)
     buckets = _fill_buckets(candidates, surveys, read) if packed else {}
 

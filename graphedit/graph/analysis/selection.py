@@ -41,6 +41,8 @@ def _reason(candidate: Candidate, options: ModelOptions, named: bool, kept: bool
         return "it has fewer entries than --min_vocabulary" * small
     if candidate.size < options.min_table_mb * 2**20:
         return "it is smaller than --min_table_mb"
+    if not named and candidate.has_fixed_ids:
+        return "every request reads the same rows of it, so it is no table"
     if not named and not _holds_embeddings(candidate.dtype):
         return f"it holds {candidate.dtype.name} values, which move only when --tables names them"
     return ""

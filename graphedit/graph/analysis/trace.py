@@ -15,6 +15,7 @@ from graphedit.graph.ir.flow import Binding, Carrier, Frame, Kind, Restored, Sou
 from graphedit.graph.ir.index import RETURN, Body, Node, Ref
 from graphedit.graph.ir.model import Model
 from graphedit.graph.ir.op_kinds import (
+    ANONYMOUS_TABLE_OPS,
     HASH_TABLE_OPS,
     PASSING,
     SWITCHES,
@@ -159,11 +160,11 @@ class Trace:
             identity = constant_checksum(node) if body.function else node.name
             source = Source("constant", node.name, dtype, shape, body, node)
             return self.sources.setdefault(("constant", identity), source)
-        if node.op not in (*VARIABLE_OPS, *HASH_TABLE_OPS, VOCABULARY_OP):
+        if node.op not in (*VARIABLE_OPS, *HASH_TABLE_OPS, VOCABULARY_OP, *ANONYMOUS_TABLE_OPS):
             return None
         name = node.attr("shared_name").s.decode(errors="replace") or node.name
         if node.op not in VARIABLE_OPS:
-            kind = "vocabulary" if node.op == VOCABULARY_OP else "hash"
+            kind = "hash" if "Mutable" in node.op else "vocabulary"
             dtype = tf.as_dtype(node.attr("value_dtype").type)
             source = Source(kind, node.name, dtype, None, body, node)
         else:
@@ -214,6 +215,12 @@ class Trace:
         for number, saved in enumerate(objects.nodes):
             if source := self.sources.get(("constant", saved.constant.operation)):
                 self.objects[number] = source
+            creators = (c.node_id for c in saved.children if c.local_name == "_create_resource")
+            for name in function_names(objects.nodes[creator] for creator in creators):
+                body = self.model.functions[name]
+                for node in body.find(VOCABULARY_OP, *HASH_TABLE_OPS):
+                    if node.attr("shared_name").s and (source := self._source(body, node)):
+                        self.objects[number] = source
         # What the graph passes to a signature wins. Some Keras releases save each variable twice,
         # and bind one copy in the graph and the other in the object graph.
         for node, _, callee in self.top.calls:

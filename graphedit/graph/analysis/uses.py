@@ -22,6 +22,8 @@ def classify(
         return Use(frame, node, carrier, kind, why, gathers)
 
     op, first = node.op, position == 0
+    if why := frame.body.obstacles.get((node.name, node.inputs[position]), ""):
+        return use(Kind.OTHER, why, gathers=True)
     if first and (op in GATHERS or op == FIND):
         why = _why_not_rows(frame, node, carrier, constants)
         return use(Kind.OTHER if why else Kind.ROWS, why, gathers=True)

@@ -14,6 +14,13 @@ from graphedit.graph.ir.index import Body, Node, Ref
 
 WRITES = "writes to it while serving"
 MULTIPLIES = "reads it whole, for a matrix product"
+_ADVICE = {
+    MULTIPLIES: "Export a signature that scores only given candidates",
+    WRITES: "Export it for inference, with its values in the checkpoint",
+    "reads it whole": "Gather the rows first, and work on those",
+    "gathers on": "Store it with the ids along its first axis",
+    "chooses between": "Gather from each, and choose between the rows",
+}
 
 
 class Restored(NamedTuple):
@@ -138,4 +145,5 @@ class Use:
 
     def reason(self) -> str:
         tied = "it is tied to the output layer, which scores every row: " * (self.why == MULTIPLIES)
-        return f"{tied}{self.frame.body.describe(self.node)} {self.why}"
+        advice = next((f". {text}" for why, text in _ADVICE.items() if why in self.why), "")
+        return f"{tied}{self.frame.body.describe(self.node)} {self.why}{advice}"

@@ -74,6 +74,8 @@ class Body:
         self.pinned: frozenset[str] = frozenset()  # Nodes that are named from outside.
         self.spared: frozenset[str] = frozenset()  # Nodes to keep even if nothing uses them.
         self.fed: frozenset[Ref] = frozenset()  # Tensors whose value a signature supplies.
+        # Why a node that gathers out of sight keeps one of its inputs in the model.
+        self.obstacles: dict[tuple[str, Ref], str] = {}
         self._users: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._serial = 0
 

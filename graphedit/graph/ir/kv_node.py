@@ -4,6 +4,7 @@ A lookup first enters a body as a draft: a node of its own whose inputs are its 
 and whose `lookup` says the rest. Drafts are collapsed, inlined and merged before they are written.
 """
 
+import hashlib
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -109,10 +110,30 @@ def _block_attrs(locations: Sequence[Location]) -> dict[str, Any]:
     )
 
 
-def add_check(body: Body, target: Target) -> str:
+def add_check(body: Body, target: Target, tables: Sequence[Table]) -> str:
     placed = (where for p in target.placements.values() for where in (p.own, p.base) if where)
-    versions = list({location.digest_key: location for location in placed}.values())
-    return build.add(body, CHECK_OP, CHECK_OP, **_shared_attrs(target, versions)).node
+    versions = {location.digest_key: location for location in placed}
+    attrs = _shared_attrs(target, list(versions.values()))
+    return build.add(body, CHECK_OP, CHECK_OP, **attrs, **_hints(target, tables, [*versions])).node
+
+
+def _hints(target: Target, tables: Sequence[Table], digest_keys: list[str]) -> dict[str, Any]:
+    """What the op needs to warm its cache. After an underscore, older ops do not mind them."""
+    # Most of a delta's rows are its base's.
+    places = [p.base or p.own for p in (target.placements[table.name] for table in tables)]
+    numbers, lineages = [], []
+    for table, at in zip(tables, places, strict=True):
+        rows = 0 if table.hash_keys else at.blocks.rows if at.blocks else table.rows
+        numbers += [digest_keys.index(at.digest_key), rows, table.stored_bytes]
+        # Where other keys lead to other rows, those that were hot say nothing.
+        hashing = (table.index or table).hashing
+        lineages.append(f"{target.stem.removesuffix(target.version)} {table.name} {hashing or ''}")
+    return {
+        "_lineages": [hashlib.sha256(text.encode()).hexdigest()[:16] for text in lineages],
+        "_key_prefixes": [at.key_prefix for at in places],
+        "_sources": numbers,
+        "_blocks": _block_attrs(places).get("blocks", []),
+    }
 
 
 def add_lookup_node(body: Body, group: Sequence[Node], target: Target, in_frame: bool) -> str:

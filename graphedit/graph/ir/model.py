@@ -19,10 +19,13 @@ def all_nodes(meta: MetaGraphDef) -> Iterator[NodeDef]:
         yield from function.node_def
 
 
-def require_known_ops(meta: MetaGraphDef) -> None:
+def unknown_ops(meta: MetaGraphDef) -> list[str]:
     op_defs = OpDefs(meta.graph_def.library)
-    ops = {node.op for node in all_nodes(meta)}
-    if unknown := sorted(op for op in ops if op_defs.get(op) is None):
+    return sorted(op for op in {node.op for node in all_nodes(meta)} if op_defs.get(op) is None)
+
+
+def require_known_ops(meta: MetaGraphDef) -> None:
+    if unknown := unknown_ops(meta):
         raise GraphEditError(
             f"the model uses ops that this TensorFlow does not have: {listed(unknown)}. Pass the "
             "library that defines them with --op_library, or install the TensorFlow that has them"

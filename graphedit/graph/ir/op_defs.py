@@ -50,6 +50,17 @@ class OpDefs:
         name, start, _ = next(entry for entry in self._outputs(node) if output < entry[2])
         return f"{name}:{output - start}"
 
+    def output_type(self, node: NodeDef, output: int) -> int:
+        name, start, _ = next(entry for entry in self._outputs(node) if output < entry[2])
+        definition = self.get(node.op)
+        assert definition is not None
+        arg = next(arg for arg in definition.output_arg if arg.name == name)
+        if not (key := arg.type_attr or arg.type_list_attr):
+            return int(arg.type)
+        defaults = (attr.default_value for attr in definition.attr if attr.name == key)
+        value = node.attr[key] if key in node.attr else next(defaults)
+        return int(value.type or value.list.type[output - start])
+
     def _outputs(self, node: NodeDef) -> Iterator[tuple[str, int, int]]:
         definition = self.get(node.op)
         assert definition is not None, "unknown ops are refused before any graph is indexed"

@@ -20,3 +20,10 @@ HASH_TABLE_OPS = ("MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableD
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 VOCABULARY_OP = "HashTableV2"
 FROM_TEXT_FILE = "InitializeTableFromTextFileV2"
+XLA_MODULE = "XlaCallModule"
+ANONYMOUS_TABLE_OPS = (
+    "AnonymousHashTable",
+    "AnonymousMutableHashTable",
+    "AnonymousMutableHashTableOfTensors",
+    "AnonymousMutableDenseHashTable",
+)

@@ -1,21 +1,25 @@
 """Makes loading a converted model ask Redis for its version, under both of TensorFlow's loaders."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from graphedit.core.tables import Target
+from graphedit.core.tables import Table, Target
 from graphedit.graph.ir import build, signatures
 from graphedit.graph.ir.index import RETURN, Body, Ref
 from graphedit.graph.ir.kv_node import add_check
 from graphedit.graph.ir.model import Model
 
 
-def add_load_check(model: Model, meta: MetaGraphDef, target: Target) -> None:
-    _join_init_node(model.graph, meta, add_check(model.graph, target))
+def add_load_check(
+    model: Model, meta: MetaGraphDef, target: Target, tables: Sequence[Table]
+) -> None:
+    _join_init_node(model.graph, meta, add_check(model.graph, target, tables))
     if meta.object_graph_def.nodes:
-        _add_resource(model, meta, target)
+        _add_resource(model, meta, target, tables)
 
 
 def _join_init_node(graph: Body, meta: MetaGraphDef, check: str) -> None:
@@ -35,7 +39,9 @@ def _join_init_node(graph: Body, meta: MetaGraphDef, check: str) -> None:
     meta.collection_def["saved_model_main_op"].node_list.value.append(init.node)
 
 
-def _add_resource(model: Model, meta: MetaGraphDef, target: Target) -> None:
+def _add_resource(
+    model: Model, meta: MetaGraphDef, target: Target, tables: Sequence[Table]
+) -> None:
     """For TensorFlow 2 models that loader ignores the init node, and initialises each resource."""
     objects = meta.object_graph_def
     number = len(objects.nodes)
@@ -46,7 +52,7 @@ def _add_resource(model: Model, meta: MetaGraphDef, target: Target) -> None:
         header = FunctionDef(signature={"name": name, "is_stateful": True})
         header.signature.output_arg.add(name="done", type=tf.int32.as_datatype_enum)
         body = model.functions[name] = Body(model.op_defs, header)
-        checks = [add_check(body, target)] if method == "_initialize" else []
+        checks = [add_check(body, target, tables)] if method == "_initialize" else []
         body.add(
             build.make(
                 RETURN, RETURN, [build.add_constant(body, "result", 1, tf.int32, checks)], checks

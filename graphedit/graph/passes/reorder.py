@@ -11,7 +11,7 @@ from graphedit.graph.ir.index import ARG, RETURN, Body
 from graphedit.graph.ir.kv_node import drafts, round_trip_cost
 from graphedit.graph.ir.model import Model
 from graphedit.graph.ir.op_defs import LOOKUP_OP
-from graphedit.graph.ir.op_kinds import ENTERS, FIND, GATHERS, SWITCHES
+from graphedit.graph.ir.op_kinds import ENTERS, FIND, GATHERS, SWITCHES, XLA_MODULE
 
 _READS = {ARG, LOOKUP_OP, FIND, *GATHERS, "ReadVariableOp", "VariableShape", "LookupTableSizeV2"}
 _HARMLESS = frozenset({*_READS, "Assert", "CheckNumerics"})
@@ -45,7 +45,8 @@ def _changes_nothing(model: Model, body: Body) -> bool:
     while stack:
         body = stack.pop()
         for node in body.nodes.values():
-            known = node.op in _HARMLESS or call_site(node, model.functions)
+            pure = node.op == XLA_MODULE and not node.attr("function_list").list.func
+            known = pure or node.op in _HARMLESS or call_site(node, model.functions)
             if body.op_defs.is_stateful(node.op) and not known:
                 return False
         stack += [model.functions[name] for name in model.callees(body) if name not in seen]

@@ -114,7 +114,7 @@ def replace_lookup(body: Body, site: Site, table: Table, reads: Collection[str])
         rows, rows_dtype = build.add(body, f"{root.name}/cast", "Cast", [rows], **attrs), wanted
 
     if gather.op in SEGMENT_READS and not lookup.pooled_rank:
-        body.rewire(root, [rows, _positions(body, root.name, ids, dtype), *root.inputs[2:]])
+        body.rewire(root, [rows, positions(body, root.name, ids, dtype), *root.inputs[2:]])
         build.set_attrs(root, **{EMBEDDING_MARK: table.name})
     else:
         build.replace(body, root, "Identity", [rows], T=rows_dtype, **{EMBEDDING_MARK: table.name})
@@ -125,7 +125,7 @@ def _anchor(body: Body, stem: str, keys: Ref, use: Use) -> str:
     return build.add(body, f"{stem}/keys", "Identity", [keys], T=use.carrier.source.key_dtype).node
 
 
-def _positions(body: Body, stem: str, ids: Ref, dtype: tf.DType) -> Ref:
+def positions(body: Body, stem: str, ids: Ref, dtype: tf.DType) -> Ref:
     """0, 1, ... for each id: how a segment op reads rows that are already looked up."""
     count = build.add(body, f"{stem}/count", "Size", [ids], T=dtype, out_type=dtype)
     start, step = (

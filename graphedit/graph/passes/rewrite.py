@@ -49,7 +49,7 @@ def rewrite(plan: Plan, target: Target) -> Rewritten:
     meta.meta_info_def.meta_graph_version = target.version
     emptier.empty_objects(meta)
     xla.uncompile_objects(meta, holders)
-    add_load_check(model, meta, target)
+    add_load_check(model, meta, target, plan.tables)
     moved = [s for s, table in plan.emptied.items() if table and table.hashing]
     roots = {name for source in moved for name in plan.origins.roots[source]}
     unneeded = drop_unread(model, meta, roots) if moved else set()

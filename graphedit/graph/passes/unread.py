@@ -11,9 +11,6 @@ from graphedit.graph.ir.index import Body, Ref
 from graphedit.graph.ir.model import Model
 from graphedit.graph.ir.op_kinds import ALIASES
 
-# Keras 2 repeats each vocabulary in its layers' settings, which only its own loader reads.
-_KERAS_SETTINGS = "keras_metadata.pb"
-
 
 def drop_unread(model: Model, meta: MetaGraphDef, roots: Collection[str]) -> set[str]:
     """Empties the constants among `roots`, and returns the files that the model can do without.
@@ -26,12 +23,12 @@ def drop_unread(model: Model, meta: MetaGraphDef, roots: Collection[str]) -> set
         if tensor.tensor_shape.dim and not _is_read(model, name):
             attrs = build.empty_attrs((0,), tf.as_dtype(tensor.dtype))
             graph.add(build.make(name, "Const", (), node.controls, **attrs))
-    for saved in meta.object_graph_def.nodes:
+    for saved in meta.object_graph_def.nodes:  # Up to 2.4, Keras repeated each vocabulary there.
         if saved.user_object.identifier.startswith("_tf_keras"):
             saved.user_object.ClearField("metadata")
     files = {assets[name] for name in roots if name in assets}
     needed = {file for name, file in assets.items() if file in files and _is_read(model, name)}
-    return {_KERAS_SETTINGS, *files - needed}
+    return files - needed
 
 
 def _python_arguments(model: Model, name: str) -> Iterator[tuple[Body, Ref]]:

@@ -12,9 +12,16 @@ from graphedit.graph.ir.calls import called
 from graphedit.graph.ir.index import ARG, RETURN, Body, Node, Ref
 from graphedit.graph.ir.kv_node import drafts
 from graphedit.graph.ir.model import Model
+from graphedit.graph.ir.op_kinds import XLA_MODULE
 
 _FLAG = "_XlaMustCompile"
-_READS = (ARG, "ReadVariableOp", "ResourceGather")  # Stateful, but they change nothing.
+_READS = (
+    ARG,
+    "ReadVariableOp",
+    "ResourceGather",
+    "Assert",
+    XLA_MODULE,
+)  # Stateful, but they change nothing.
 
 
 def is_compiled(body: Body) -> bool:

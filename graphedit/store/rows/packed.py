@@ -114,7 +114,7 @@ class PackedLayout:
 
     def writes(self, at: Location, chunks: Iterable[Chunk]) -> Iterator[Write]:
         assert at.blocks
-        source, left = iter(chunks), np.empty((0, 0), np.uint8)
+        source, left, memory = iter(chunks), np.empty((0, 0), np.uint8), None
         for first, count, room in _groups(at.blocks):
             wanted = min(count * room, at.blocks.rows - first * at.blocks.block_rows)
             out, filled = None, 0
@@ -123,16 +123,20 @@ class PackedLayout:
                     more = next(source).rows
                     left = np.concatenate([left, more]) if len(left) else np.ascontiguousarray(more)
                 rows = left.view(np.dtype((np.void, left.shape[1]))).ravel()
-                out = np.zeros((count, room), rows.dtype) if out is None else out
+                # The first stripe is the largest, and its memory serves the others.
+                memory = np.empty(count * room, rows.dtype) if memory is None else memory
+                out = memory[: count * room].reshape(count, room)
                 taken = min(len(rows), wanted)
                 if turns := taken // count:
                     taken = turns * count
                     out[:, filled : filled + turns] = rows[:taken].reshape(turns, count).T
                 else:
                     out[:taken, filled] = rows[:taken]
+                    out.view(np.uint8)[taken:, filled * left.shape[1] :] = 0
                 left, filled, wanted = left[taken:], filled + turns, wanted - taken
             assert out is not None
-            yield Write(at.key_prefix, np.arange(first, first + count), out.view(np.uint8))
+            for number, block in enumerate(out.view(np.uint8), first):
+                yield Write(at.key_prefix, np.array([number]), block[None].copy())
         deque(source, maxlen=0)  # The reader ends with its checksum.
 
     def read(self, client: Client, at: Location, chunk: Chunk) -> Held:

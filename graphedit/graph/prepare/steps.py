@@ -1,0 +1,25 @@
+"""Runs the preparing rewrites in order, and traces the result."""
+
+from collections.abc import Callable, Mapping
+
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.graph.analysis.trace import Trace
+from graphedit.graph.passes.narrow import narrowed_trace
+from graphedit.graph.prepare.hoist import hoist_gathers
+from graphedit.graph.prepare.xla_module import split_modules
+
+_MOST_ROUNDS = 8  # Each may inline one more level of calls.
+
+
+def prepared_trace(
+    meta: MetaGraphDef, object_keys: Mapping[int, str], notify: Callable[[str], None]
+) -> Trace:
+    trace = narrowed_trace(meta, object_keys)
+    if split_modules(trace, notify):
+        trace = Trace(trace.model, object_keys)
+    for _ in range(_MOST_ROUNDS):
+        if not hoist_gathers(trace):
+            break
+        trace = Trace(trace.model, object_keys)
+    return trace

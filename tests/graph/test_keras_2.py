@@ -1,0 +1,70 @@
+"""Keras 2 and TFRA, which need TensorFlow 2.16. CI runs these in an environment that has them."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import models
+
+import graphedit
+
+tf_keras = pytest.importorskip("tf_keras")
+TFRA = """
+import sys, numpy as np, tensorflow as tf, tf_keras as keras
+from tensorflow_recommenders_addons import dynamic_embedding as de
+for shards, saver in ((1, None), (2, None), (3, de.FileSystemSaver(proc_size=1, proc_rank=0))):
+    de.enable_train_mode()
+    layer = de.keras.layers.Embedding(
+        4, initializer=keras.initializers.Constant(0.25), devices=["/CPU:0"] * shards,
+        name=f"users{shards}", kv_creator=de.CuckooHashTableCreator(saver=saver))
+    model = keras.Model(ids := keras.Input((2,), dtype="int64", name="ids"), {"rows": layer(ids)})
+    layer.params.upsert(np.arange(-50, 50) * 5, np.random.default_rng(0).random((100, 4), "f"))
+    de.enable_inference_mode()
+    options = tf.saved_model.SaveOptions(namespace_whitelist=["TFRA"])
+    (de.keras if saver else keras).models.save_model(
+        model, f"{sys.argv[1]}/{shards}", options=options)
+    np.save(f"{sys.argv[1]}/{shards}.npy", model(np.arange(-20, 20).reshape(-1, 2))["rows"])
+"""
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    """In another process, so that this one never has TFRA's ops."""
+    folder, variables = tmp_path_factory.mktemp("tfra"), {"TF_USE_LEGACY_KERAS": "1"}
+    command = [sys.executable, "-c", TFRA, folder]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.mark.parametrize(("shards", "keep"), [(1, ()), (2, ()), (3, ()), (3, "*/0")])
+def test_tfra_tables_move_without_tfra(exports, convert, layout, store, shards, keep):
+    report = convert(original := exports / str(shards), synthetic=True, keep=keep)
+    assert sum(table.moves for table in report.tables) == shards - bool(keep)
+    assert "That is all that was checked" in report.verification.verdict
+    assert not any("TFRA" in op for op in models.op_counts(report.path))
+    assert graphedit.inspect(original).round_trips == {"serving_default": 1}
+    for loader in (models.Session, models.Eager):
+        (rows,) = loader(report.path)(ids=np.arange(-20, 20).reshape(-1, 2)).values()
+        np.testing.assert_array_equal(rows, np.load(exports / f"{shards}.npy"))
+    store.delete(min(key for key in store.scan_iter() if key[-1:].isdigit()))
+    assert not graphedit.verify(original, report.path, synthetic=True).passed
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_load_model_answers_rightly_or_says_what_to_do(convert, layout, tmp_path, adapted):
+    layers, words = tf_keras.layers, [f"word-number-{n}" for n in range(400)]
+    lookup = layers.StringLookup(vocabulary=None if adapted else words)
+    lookup.adapt(words) if adapted else None
+    rows = layers.Embedding(401, 4)(lookup(given := tf_keras.Input((), dtype="string", name="w")))
+    (model := tf_keras.Model(given, layers.Dense(1)(rows))).save(original := tmp_path / "1")
+    path, asked = convert(original, min_vocabulary=1).path, np.array([*words[:9], "?"])
+    if layout == "keys":
+        np.testing.assert_allclose(tf_keras.models.load_model(path)(asked), model(asked), 1e-6)
+        return
+    assert not any(words[7].encode() in data for data in models.contents(path).values())
+    with pytest.raises(ValueError, match=r"load this model with tf\.saved_model\.load"):
+        tf_keras.models.load_model(path)
+    np.testing.assert_allclose(models.tf.saved_model.load(path)(asked), model(asked), 1e-6)
