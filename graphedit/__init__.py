@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphedit.verbs.convert import convert
     from graphedit.verbs.demo import demo
     from graphedit.verbs.drop import drop
+    from graphedit.verbs.get import get
     from graphedit.verbs.inspect import inspect
     from graphedit.verbs.predict import Predictor, predict
     from graphedit.verbs.upload import upload
@@ -31,6 +32,7 @@ __all__ = [
     "convert",
     "demo",
     "drop",
+    "get",
     "inspect",
     "load_op_library",
     "op_library_path",

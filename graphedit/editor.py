@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -56,6 +56,7 @@ class MetaGraphEditor:
         min_vocabulary: int = 50_000,
         op_library: Names = (),
         base_version: str | int | None = None,
+        delta: bool = False,
         max_upload_mb_per_s: float | None = None,
         replica_wait_s: float = 60,
     ) -> None:
@@ -100,12 +101,25 @@ class MetaGraphEditor:
             self._uploaded = uploaded = upload_model(edited)
         return uploaded.keys_written
 
-    def save(self, output_dir: files.Path, test_data_path: Any = None) -> str:
+    def save(
+        self,
+        output_dir: files.Path,
+        test_data_path: Any = None,
+        *,
+        input_map: Mapping[str, str] | None = None,
+        input_default: Mapping[str, Any] | None = None,
+        columns: Names = (),
+        separator: str | None = None,
+        encoding: str = "utf-8",
+        reference: str = "auto",
+    ) -> str:
         """Verifies the model and publishes it as `output_dir`/<version>, which it returns.
 
         Before `upload()` it is written unverified. If verification fails, the upload is undone.
+        The keywords are those of `verify`.
         """
-        edited, uploaded, options = self._edit(), self._uploaded, SampleOptions(test_data_path)
+        options = SampleOptions.of(locals())
+        edited, uploaded = self._edit(), self._uploaded
         if isinstance(uploaded, BaseException):
             raise GraphEditError(
                 f"the upload of version {self.meta_graph_version} was undone when an earlier step "
@@ -113,7 +127,7 @@ class MetaGraphEditor:
             ) from uploaded
         if test_data_path is not None and not (uploaded and self._export.folder):
             raise UsageError("comparing outputs needs saved_model_dir, and upload() before save()")
-        if self._destination.base_keys and not uploaded:
+        if self._destination.may_be_delta and not uploaded:
             raise GraphEditError(
                 "a delta records which rows changed, so call upload() before save()"
             )

@@ -3,6 +3,7 @@ import re
 import shutil
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 import pytest
 import redis
@@ -36,8 +37,15 @@ def isolated(request, monkeypatch):
 
 
 def pytest_sessionstart():
-    if os.environ.get("CI") and not shutil.which("redis-server"):
-        pytest.exit("redis-server is not installed, and CI skips nothing", 1)
+    # No setting of the caller's may lead a test to an object store.
+    for name in [
+        name for name in os.environ if name.startswith("AWS_") and "METADATA_DIS" not in name
+    ]:
+        del os.environ[name]
+    os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+    for program in ("redis-server", "weed"):
+        if os.environ.get("CI") and not shutil.which(program):
+            pytest.exit(f"{program} is not installed, and CI skips nothing", 1)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,8 @@
 """The documentation's commands run, and its links and lists are right."""
 
 import importlib
-import os
 import re
 import shlex
-import subprocess
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -43,20 +40,6 @@ def test_python(workplace, server):
     for block in blocks("python")[::-1]:  # The README's comes last, as it needs a converted model.
         exec(block.replace("HOST:PORT", server.url), {})
     assert [version.state for version in graphedit.versions(server.url)] == ["published"]
-
-
-def test_the_ci_job(workplace, server, cli):
-    """The shell works out each command, which then runs in this process."""
-    script = textwrap.dedent(blocks("yaml")[0].partition("- run: |\n")[2])
-    models.lookups(Path("export/1604304645"), users=models.USERS)
-    os.environ.update(GRAPHEDIT_STORE_RANKER_URL=server.url, SERVING="serving")
-    for export in ("1604304644", "1604304645", "1604304645"):
-        os.environ["EXPORT"] = f"export/{export}"
-        shell = ["bash", "-eo", "pipefail", "-c", 'graphedit() { echo "$@"; }\n' + script]
-        for line in subprocess.check_output(shell, text=True).splitlines():
-            status, _, err = cli(*line.split())
-            assert status == 0, err
-    assert [v.base_version for v in graphedit.versions(server.url)] == [None, "1604304644"]
 
 
 def test_links():

@@ -16,6 +16,14 @@ def _pairs(text: str) -> dict[str, str]:
     return {name.strip(): column.strip() for name, _, column in pairs}
 
 
+def _default(text: str) -> dict[str, str]:
+    """Several may share a word, but a comma may also be part of a value."""
+    pairs = [part.partition("=") for part in re.split(r",(?=[^,=\"']+=)", text)]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise argparse.ArgumentTypeError("write it as INPUT=VALUE")
+    return {name.strip(): value for name, _, value in pairs}
+
+
 def _batch_size(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
@@ -32,11 +40,13 @@ _READERS: dict[str, dict[str, Any]] = {
     "": {"action": "store_true"},
     **{placeholder: {"type": int} for placeholder in ("N", "MS")},
     **{placeholder: {"type": float} for placeholder in ("X", "MB", "SECONDS")},
-    **dict.fromkeys(("FILES", "GLOBS", "DIRS"), _MANY),
+    **dict.fromkeys(("FILES", "GLOBS", "DIRS", "IDS"), _MANY),
     "INPUT=COLUMN": {**_MANY, "type": _pairs},
+    "INPUT=VALUE": {**_MANY, "type": _default},
     "N|auto": {"type": _batch_size},
     "BOOL": {"nargs": "?", "const": True, "type": _boolean},  # For scripts with --verbose=true.
 }
+_FORMATS = "a file, folder or glob of CSV, JSON, Parquet, Arrow, TFRecord or \\x02 text"
 # Name: placeholder and help.
 _FLAGS = {
     "saved_model_dir": ("DIR", "the exported SavedModel"),
@@ -57,31 +67,41 @@ _FLAGS = {
     "layout": ("", "a Redis key for each row, or many rows packed into each key (keys)"),
     "min_vocabulary": ("N", "under --layout packed, move vocabularies from this size (50000)"),
     "base_version": ("VERSION", "upload only the rows that differ from this version's"),
+    "delta": ("", "the same on a base of its own choice, or a whole upload if that pays better"),
     "skip_upload": ("", "write the model, unverified, without reaching Redis"),
     "max_upload_mb_per_s": ("MB", "spare a Redis that is serving"),
     "replica_wait_s": ("SECONDS", "wait for replicas to have the rows, or 0 not to (60)"),
-    "test_data_path": (
-        "FILE",
-        "rows to verify on: CSV, JSON Lines, Parquet, TFRecord or \\x02 text",
-    ),
+    "test_data_path": ("PATH", f"rows to verify on: {_FORMATS}"),
     "test_rows": ("N", "how many of them (256)"),
     "stratify_by": ("COLUMN[,COLUMN]", "sample from every group, not the first rows"),
     "group_weighting": ("", "a group's share of the sample, by its size (uniform)"),
     "seed": ("N", "for sampling and for synthetic rows (0)"),
     "synthetic": ("", "make up rows from the signature, for a first trial"),
     "input_map": ("INPUT=COLUMN", "where a column's name is not its input's"),
+    "input_default": ("INPUT=VALUE", "for gaps and absent columns; INPUT may be a glob"),
+    "columns": ("A,B,C", "names for the columns of a file without a header"),
+    "separator": ("TEXT", "between a line's fields, such as :: or \\t (found from the file)"),
+    "encoding": ("CODEC", "of a text file (utf-8)"),
+    "reference": ("", "streamed compares without loading the original's tables (auto)"),
+    "label_column": ("NAME", "labels of 0 and 1, for AUC and log loss before and after"),
     "signature": ("NAME", "use only this signature"),
     "atol": ("X", "the absolute tolerance (1e-6, or the stored format's)"),
     "rtol": ("X", "the relative tolerance (1e-5, or the stored format's)"),
     "smoke_only": ("", "run the converted model without loading the original"),
     "junit_xml": ("FILE", "also write the verification as JUnit XML"),
     "check": ("", "read every row and report faults, writing nothing"),
-    "input": ("FILE", "the rows: CSV, JSON Lines, Parquet, TFRecord or \\x02 text"),
+    "from_redis_url": ("URL", "copy the rows from this Redis, with no need of the export"),
+    "from_store": ("NAME", "the same from a named store"),
+    "table": ("NAME", "a table or a vocabulary, as inspect names it"),
+    "ids": ("IDS", "row numbers, or keys of a hash table or a vocabulary"),
+    "vocabulary": ("NAME", "look the ids up in this vocabulary first"),
+    "input": ("PATH", f"the rows: {_FORMATS}"),
     "output": ("FILE", "ends in .csv, .jsonl or .parquet"),
     "batch_size": ("N|auto", "rows a call, or auto to measure (auto)"),
     "embed_only": ("", "write each lookup's result instead of the outputs"),
     "keep_last": ("N", "drop all but the last N published versions of the prefix"),
     "protect_dir": ("DIRS", "spare every version that these serving folders hold"),
+    "prune_dir": ("DIR", "remove older version folders here; their rows go at the next run"),
     "yes": ("", "really delete"),
     "json": ("", "print the report as JSON"),
     "verbose": ("BOOL", "tracebacks and details; convert also writes both graphs as text"),
@@ -91,16 +111,17 @@ _SELECTION = (
     "model_version key_prefix tags op_library tables keep min_table_mb store_as layout "
     "min_vocabulary"
 )
+_ROWS = "input_map input_default columns separator encoding"
 _SAMPLE = (
-    "test_data_path test_rows stratify_by group_weighting seed synthetic input_map signature "
-    "atol rtol smoke_only junit_xml"
+    f"test_data_path test_rows stratify_by group_weighting seed synthetic {_ROWS} signature "
+    "atol rtol smoke_only reference label_column junit_xml"
 )
 # Name: summary, required flags, other flags.
 VERBS = {
     "convert": (
         "move a model's tables to Redis, verify it and publish it (the default)",
         "saved_model_dir output_dir",
-        f"{_REDIS} store {_SELECTION} base_version skip_upload max_upload_mb_per_s "
+        f"{_REDIS} store {_SELECTION} base_version delta skip_upload max_upload_mb_per_s "
         f"replica_wait_s {_SAMPLE}",
     ),
     "demo": ("train, convert and verify a small model against a private Redis", "", ""),
@@ -113,18 +134,24 @@ VERBS = {
     "predict": (
         "run rows through a model, or through its lookups alone",
         "saved_model_dir input output",
-        f"signature embed_only batch_size input_map tags op_library {_REDIS}",
+        f"signature embed_only batch_size {_ROWS} tags op_library {_REDIS} store",
     ),
     "upload": (
-        "write, restore or check a converted model's rows",
-        "saved_model_dir converted_dir",
-        f"{_REDIS} check tags op_library max_upload_mb_per_s replica_wait_s",
+        "write, copy or check a converted model's rows",
+        "converted_dir",
+        f"saved_model_dir from_redis_url from_store {_REDIS} store check tags op_library "
+        "max_upload_mb_per_s replica_wait_s",
+    ),
+    "get": (
+        "print a table's rows as the model gets them",
+        "converted_dir table ids",
+        f"vocabulary {_REDIS} store",
     ),
     "versions": ("list the versions that a Redis holds", "", f"{_REDIS} store key_prefix"),
     "drop": (
         "delete versions from a Redis",
         "",
-        f"{_REDIS} store model_version keep_last key_prefix protect_dir yes",
+        f"{_REDIS} store model_version keep_last key_prefix protect_dir prune_dir yes",
     ),
 }
 
@@ -179,10 +206,8 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
         re.sub(r"(?<=^--)[a-z_-]+", lambda name: name[0].replace("-", "_"), word) for word in rest
     ]
     flags = vars(_parser(verb).parse_args(rest))
-    if "input_map" in flags:
-        flags["input_map"] = {
-            name: column for pairs in flags["input_map"] for name, column in pairs.items()
-        }
+    for name in flags.keys() & {"input_map", "input_default"}:
+        flags[name] = {key: value for pairs in flags[name] for key, value in pairs.items()}
     if flags.get("test_data_path") == "":  # An unset variable in a script.
         del flags["test_data_path"]
     return verb, flags

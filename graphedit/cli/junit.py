@@ -9,10 +9,14 @@ from graphedit.core.text import printable
 def junit_xml(report: VerifyReport) -> bytes:
     suite = ElementTree.Element("testsuite", name="graphedit")
 
-    def case(kind: str, name: str, outcome: str | None, message: str) -> None:
+    def case(kind: str, name: str, outcome: str | None, message: str, **figures: float) -> None:
         element = ElementTree.SubElement(
             suite, "testcase", classname=printable(kind), name=printable(name)
         )
+        if figures:
+            properties = ElementTree.SubElement(element, "properties")
+            for figure, value in figures.items():
+                ElementTree.SubElement(properties, "property", name=figure, value=repr(value))
         if outcome:
             ElementTree.SubElement(element, outcome, message=printable(message))
 
@@ -24,6 +28,7 @@ def junit_xml(report: VerifyReport) -> bytes:
             output.name,
             outcome,
             f"{output.verdict} at {output.row}: {output.detail}",
+            **{name: value for name, value in vars(output).items() if isinstance(value, float)},
         )
     for group in report.groups:
         case(

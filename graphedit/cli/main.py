@@ -17,12 +17,9 @@ import graphedit
 from graphedit.cli import arguments, render
 from graphedit.cli.junit import junit_xml
 from graphedit.core.errors import GraphEditError, UsageError, VerificationError
-from graphedit.core.options import RedisOptions
 from graphedit.core.reports import VerifyReport
 from graphedit.core.text import printable
-from graphedit.store.redis.address import op_variables
 
-_REDIS_FLAGS = ("redis_url", "redis_passwd", "time_out")
 _FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
 
 
@@ -71,8 +68,8 @@ def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> 
         flags["verbose"] = verbose
     elif verb == "verify":
         flags.setdefault("saved_model_dir", None)
-    elif verb == "predict":
-        _point_the_op_at_redis(flags)
+    elif verb == "predict" and "time_out" in flags:
+        os.environ["GRAPHEDIT_TIMEOUT_MS"] = ""  # The op would put it before the flag.
     # Written first, so that a bad path is found before the work, and a killed run shows as failed.
     _write_junit(junit, VerifyReport(False, "the run did not finish"))
     try:
@@ -84,7 +81,7 @@ def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> 
         _write_junit(junit, VerifyReport(False, str(error)))
         raise
     _write_junit(junit, getattr(report, "verification", report))
-    return report
+    return {"rows": render.plain_rows(report)} if verb == "get" else report
 
 
 def _write_junit(path: str | None, report: VerifyReport) -> None:
@@ -92,16 +89,6 @@ def _write_junit(path: str | None, report: VerifyReport) -> None:
         from graphedit.core import files
 
         files.write(files.checked(path), junit_xml(report))
-
-
-def _point_the_op_at_redis(flags: dict[str, Any]) -> None:
-    """`predict` serves the model in this process, where the op reads the environment."""
-    from graphedit.core import files
-    from graphedit.savedmodel.record import read_record
-
-    record = read_record(files.checked(flags["saved_model_dir"]))
-    redis = RedisOptions.of({name: flags.pop(name) for name in _REDIS_FLAGS if name in flags})
-    os.environ.update(op_variables(redis, record.store if record else None))
 
 
 class _Formatter(logging.Formatter):

@@ -1,7 +1,10 @@
 """Reports as text for people."""
 
+import json
+import math
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from graphedit.core import reports
 from graphedit.core.formats import RAW
@@ -95,6 +98,35 @@ def details(report: object) -> list[str]:
     return [f"Not collapsed: {why}" for why in getattr(report, "uncollapsed", ())]
 
 
+def _costs(outputs: Sequence[reports.OutputReport]) -> Lines:
+    def shown(spec: str, *figures: float | None) -> str | None:
+        return None if None in figures else " -> ".join(format(figure, spec) for figure in figures)
+
+    errors = [
+        (
+            o.signature,
+            o.name,
+            shown(".3%", o.median_relative_error),
+            shown(".3%", o.worst_relative_error),
+            shown(".5f", o.rank_agreement),
+        )
+        for o in outputs
+        if o.worst_relative_error
+    ]
+    yield from _section("signature, output, median relative error, worst, rank agreement", errors)
+    metrics = [
+        (
+            o.signature,
+            o.name,
+            shown(".5f", o.auc_before, o.auc_after),
+            shown(".5f", o.log_loss_before, o.log_loss_after),
+        )
+        for o in outputs
+        if (o.auc_before, o.log_loss_before) != (None, None)
+    ]
+    yield from _section("signature, output, AUC, log loss", metrics)
+
+
 def verify(report: reports.VerifyReport) -> Lines:
     def row(o: reports.OutputReport) -> Sequence[object]:
         gap = None if o.largest_difference is None else f"{o.largest_difference:.3g}"
@@ -109,6 +141,7 @@ def verify(report: reports.VerifyReport) -> Lines:
 
     header = "signature, output, verdict, largest difference, values beyond tolerance, at"
     yield from _section(header, list(map(row, report.outputs)))
+    yield from _costs(report.outputs)
     groups = [(g.name, g.rows, "passed" if g.passed else "FAILED") for g in report.groups]
     yield from _section("group, rows, verdict", groups)
     yield from _section("table, distinct rows reached", list(report.rows_reached.items()))
@@ -159,16 +192,35 @@ def demo(report: reports.ConvertReport) -> Lines:
 
 def upload(report: reports.UploadReport) -> Lines:
     where = f"version {report.version} in {report.redis_url}"
-    if not report.checked:
+    if report.passed and not report.checked:
         yield f"{counted(report.keys_written, 'key')} written: {where} is complete."
         return
     rows = [(t.name, t.rows, t.missing, t.differing, " ".join(t.examples)) for t in report.checked]
     yield from _section("table, rows, missing, differing, such as", rows)
-    yield (
-        f"Every row of {where} is right."
-        if report.passed
-        else f"FAILED: {where} is not whole. Run this without --check to restore it."
+    for table in (table for table in report.checked if table.ranges):
+        yield f"Table {table.name} has faults within {', '.join(table.ranges)}."
+    if not report.passed:
+        yield f"FAILED: {where} is not whole. Restore it from its export or from another Redis."
+    elif reports.NO_CHECKSUMS in report.notices:
+        yield f"Every row of {where} is there, at its length. Their bytes were not checked."
+    else:
+        yield f"Every row of {where} is right."
+
+
+def plain_rows(rows: Any) -> Any:
+    """An array as lists. JSON has no NaN, infinity or complex number, so those become text."""
+    if rows.ndim:
+        return [plain_rows(row) for row in rows]
+    value = rows.item() if "float" not in rows.dtype.name else float(rows)
+    return (
+        value
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+        else str(value)
     )
+
+
+def get(report: dict[str, list[Any]]) -> Lines:
+    return map(json.dumps, report["rows"])
 
 
 def versions(found: Sequence[reports.VersionReport]) -> Lines:
@@ -180,7 +232,10 @@ def versions(found: Sequence[reports.VersionReport]) -> Lines:
             v.created,
             *amounts,
             v.base_version,
-            v.state + f" ({v.layout})" * (v.layout != KEYS),
+            v.state
+            + f" ({v.layout})" * (v.layout != KEYS)
+            + " (partial)" * v.partial
+            + " (folder gone)" * v.retired,
         )
 
     header = "version, prefix, date, tables, rows, bytes, base, state"
@@ -191,9 +246,12 @@ def drop(report: reports.DropReport) -> Lines:
     if report.versions:
         yield from versions(report.versions)
     yield from (f"Not dropping {version}: {why}" for version, why in report.spared.items())
+    verb = "Removed" if report.dropped else "Would remove"
+    yield from (f"{verb} the folder {folder}" for folder in report.folders)
     chosen = counted(len(report.versions), "version")
     if not report.versions:
-        yield "Nothing to drop."
+        waits = report.folders and not report.dropped
+        yield "Nothing is deleted without --yes." if waits else "Nothing to drop."
         if report.other_prefixes:
             yield f"This Redis holds versions under --key_prefix {listed(report.other_prefixes)}."
     elif report.dropped:

@@ -17,7 +17,7 @@ from graphedit.core.entries import SLOTS, EntryChunk, Hashing, UnusableEntriesEr
 from graphedit.core.siphash import Words, siphash
 from graphedit.core.tables import Bytes, Ids, Mask
 
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
 _MOST_ROUNDS = 500
 
 
@@ -92,15 +92,15 @@ def _distinct(chunks: list[tuple[Words, NDArray[Any]]]) -> tuple[Words, NDArray[
     return np.delete(words, repeats, axis=1), np.delete(values, repeats)
 
 
-def _mix(words: Words) -> Words:
+def mix(words: Words) -> Words:
     words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
     return np.asarray(words ^ words >> 31, np.uint64)
 
 
 def _bucket(low: Words, seed: int, choice: int, count: int) -> Ids:
-    salt = np.uint64((2 * seed + choice + 1) * _GOLDEN % 2**64)
-    return (_mix(low + salt) % np.uint64(count)).astype(np.int64)
+    salt = np.uint64((2 * seed + choice + 1) * GOLDEN % 2**64)
+    return (mix(low + salt) % np.uint64(count)).astype(np.int64)
 
 
 def _arrange(low: Words, seed: int, count: int) -> NDArray[np.uint32] | None:
@@ -124,7 +124,7 @@ def _arrange(low: Words, seed: int, count: int) -> NDArray[np.uint32] | None:
             return slots
         # The first entry too many takes a slot. Its owner, like the others, tries the other bucket.
         pushing = np.flatnonzero(places == SLOTS)
-        taken = wanted[pushing], _mix(low[waiting[pushing]] + np.uint64(turn)) % SLOTS
+        taken = wanted[pushing], mix(low[waiting[pushing]] + np.uint64(turn)) % SLOTS
         slots[taken], waiting[pushing] = waiting[pushing], slots[taken]
         waiting, left = waiting[~fits], wanted[~fits]
         first, second = (_bucket(low[waiting], seed, choice, count) for choice in (0, 1))

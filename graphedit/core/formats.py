@@ -24,6 +24,7 @@ class SmallerFormat:
     bytes_per_value: int
     bytes_per_row: int
     encode: Callable[[Floats], Encoded]
+    decode: Callable[[NDArray[np.uint8]], Floats]
     tolerance: float  # For outputs: about ten times its own rounding, as errors add up in a model.
 
 
@@ -33,6 +34,22 @@ def _to_halves(dtype: str, values: Floats) -> Encoded:
 
     halves = values.astype(dtype)
     return halves.view(np.uint8), np.isfinite(values) & ~np.isfinite(halves)
+
+
+def _from_halves(dtype: str, rows: NDArray[np.uint8]) -> Floats:
+    import ml_dtypes  # noqa: F401
+
+    return rows.view(dtype).astype("float32")
+
+
+def _from_int8(rows: NDArray[np.uint8]) -> Floats:
+    values: Floats = rows[:, :-4].view("int8") * rows[:, -4:].copy().view("float32")
+    return values
+
+
+def _halves(dtype: str, tolerance: float) -> SmallerFormat:
+    encode, decode = functools.partial(_to_halves, dtype), functools.partial(_from_halves, dtype)
+    return SmallerFormat(2, 0, encode, decode, tolerance)
 
 
 def _to_int8(values: Floats) -> Encoded:
@@ -45,7 +62,7 @@ def _to_int8(values: Floats) -> Encoded:
 
 
 SMALLER_FORMATS = {
-    "float16": SmallerFormat(2, 0, functools.partial(_to_halves, "float16"), 0.005),
-    "bfloat16": SmallerFormat(2, 0, functools.partial(_to_halves, "bfloat16"), 0.04),
-    "int8": SmallerFormat(1, 4, _to_int8, 0.04),
+    "float16": _halves("float16", 0.005),
+    "bfloat16": _halves("bfloat16", 0.04),
+    "int8": SmallerFormat(1, 4, _to_int8, _from_int8, 0.04),
 }

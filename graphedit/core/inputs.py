@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+DENSE, SPARSE, RAGGED = "dense", "sparse", "ragged"
 
 
 @dataclass(frozen=True)
@@ -13,8 +14,13 @@ class InputSpec:
     """One of a signature's inputs."""
 
     name: str
-    dtype: str  # numpy's name, "string", or "composite" for a sparse or ragged tensor.
+    dtype: str  # numpy's name, "string", or "composite" for a kind that rows cannot feed.
     shape: tuple[int | None, ...] | None
+    kind: str = DENSE
+    # The tensors that stand for a sparse one (indices, values, shape) or for a ragged one (values,
+    # then each level's row splits).
+    parts: tuple[str, ...] = ()
+    splits_dtype: str = "int64"
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,10 @@ class SignatureSpec:
 
     @property
     def single_string(self) -> InputSpec | None:
-        only = self.inputs[0] if len(self.inputs) == 1 else None
-        return only if only and only.dtype == "string" else None
+        """The one input that takes the rows, beside any scalar settings."""
+        main = [given for given in self.inputs if given.shape != () or given.dtype == "string"]
+        only = main[0] if len(main) == 1 else None
+        return only if only and (only.dtype, only.kind) == ("string", DENSE) else None
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Request:
     places: list[str]  # Where each row came from. A fixed batch size may add padding after them.
     batch: int | None  # The rows fed, padding included; None if the inputs have no batch dimension.
     group: str = ""
+    labels: list[Any] | None = None  # For each row: 0 or 1, or a list of them.
 
 
 @dataclass

@@ -4,7 +4,9 @@ A public function passes its `locals()` to `of`, so a new flag needs a field her
 """
 
 import dataclasses
+import fnmatch
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,6 +21,7 @@ KEYS, PACKED = "keys", "packed"  # The layouts.
 CHOICES: dict[str, Collection[str]] = {
     "layout": (KEYS, PACKED),
     "store_as": SMALLER_FORMATS,
+    "reference": ("auto", "original", "streamed"),
     "group_weighting": ("uniform", "count", "sqrt", "log"),
 }
 _RANGES = {
@@ -41,11 +44,21 @@ def _split(names: Names | None) -> list[str]:
     return [part.strip() for name in _as_list(names) for part in name.split(",") if part.strip()]
 
 
+def _unescaped(escape: re.Match[str]) -> str:
+    """A shell makes it hard to pass a tab, or Hive's \\001."""
+    try:
+        return escape[0].encode().decode("unicode_escape")
+    except UnicodeError:
+        return escape[0]
+
+
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("tables", "keep", "op_library"), _as_list),
     **dict.fromkeys(("tags", "stratify_by"), _split),
     **dict.fromkeys(("model_version", "base_version"), lambda v: None if v is None else str(v)),
-    "input_map": lambda pairs: dict(pairs or {}),
+    **dict.fromkeys(("input_map", "input_default"), lambda pairs: dict(pairs or {})),
+    "columns": lambda names: [n.strip() for text in _as_list(names) for n in text.split(",")],
+    "separator": lambda text: text and re.sub(r"\\(t|x..|u....|[0-7]{3})", _unescaped, text),
 }
 
 
@@ -101,11 +114,44 @@ class VersionOptions(Options):
     model_version: str | None = None
     key_prefix: str = ""
     base_version: str | None = None
+    delta: bool = False
     keep_last: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delta and self.base_version is not None:
+            raise UsageError("--delta chooses its own base, so it takes no --base_version")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(Options):
+    """How to read users' rows, and how to fit them to a signature."""
+
+    input_map: Mapping[str, str] = field(default_factory=dict)
+    input_default: Mapping[str, Any] = field(default_factory=dict)  # By glob.
+    columns: Sequence[str] = ()
+    separator: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--encoding {self.encoding!r} is no text codec. Name one such as cp1252 or utf-16"
+            ) from None
+        if self.separator is not None and not re.fullmatch(r'[^"\r\n]+', self.separator):
+            raise UsageError("--separator takes one or more characters, but no quote or line end")
+
+    def default_for(self, name: str) -> Any:
+        """None if there is none. A name outranks a glob, and a later glob an earlier one."""
+        fitting = [glob for glob in self.input_default if fnmatch.fnmatchcase(name, glob)]
+        return self.input_default.get(name, self.input_default[fitting[-1]] if fitting else None)
 
 
 @dataclass(frozen=True)
-class SampleOptions(Options):
+class SampleOptions(RowOptions):
     """Which rows to verify on, and how closely."""
 
     test_data_path: Any = None
@@ -114,11 +160,12 @@ class SampleOptions(Options):
     group_weighting: str = "uniform"
     seed: int = 0
     synthetic: bool = False
-    input_map: Mapping[str, str] = field(default_factory=dict)
     signature: str | None = None
     atol: float | None = None
     rtol: float | None = None
     smoke_only: bool = False
+    reference: str = "auto"
+    label_column: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,20 +173,25 @@ class SampleOptions(Options):
             raise UsageError(
                 "--synthetic makes up rows, so it cannot be combined with --test_data_path"
             )
-        if self.stratify_by and self.test_data_path is None:
-            raise UsageError("--stratify_by needs --test_data_path")
+        for flag in ("stratify_by", "label_column"):
+            if getattr(self, flag) and self.test_data_path is None:
+                raise UsageError(f"--{flag} needs --test_data_path")
+        if self.smoke_only and (self.label_column or self.reference != "auto"):
+            raise UsageError(
+                "--smoke_only compares nothing, so it takes no --reference or --label_column"
+            )
 
 
 @dataclass(frozen=True)
-class PredictOptions(Options):
+class PredictOptions(RowOptions):
     """What to compute for each row, and in batches of what size."""
 
     signature: str | None = None
     embed_only: bool = False
     batch_size: int | str = "auto"
-    input_map: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         size = self.batch_size
         if size != "auto" and not (isinstance(size, int) and 1 <= size <= ROWS_PER_BATCH):
             raise UsageError(

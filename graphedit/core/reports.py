@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass, field
 
+NO_CHECKSUMS = (
+    "this version was converted by the first release, which recorded no checksums: only the "
+    "presence and the length of its rows are checked. --saved_model_dir compares every byte"
+)
+
 
 @dataclass
 class TableReport:
@@ -68,6 +73,14 @@ class OutputReport:
     differing_values: int = 0
     values: int = 0
     detail: str = ""
+    # Of a float output. None where a figure is undefined, as AUC is without labels.
+    median_relative_error: float | None = None
+    worst_relative_error: float | None = None
+    rank_agreement: float | None = None  # Spearman's correlation: 1 if the order is the same.
+    auc_before: float | None = None
+    auc_after: float | None = None
+    log_loss_before: float | None = None
+    log_loss_after: float | None = None
 
 
 @dataclass
@@ -96,6 +109,7 @@ class VerifyReport:
     skipped_signatures: dict[str, str] = field(default_factory=dict)  # With the reason.
     errors: list[str] = field(default_factory=list)  # From the converted model.
     warnings: list[str] = field(default_factory=list)
+    reference: str | None = None  # "original" or "streamed", if it was compared.
 
 
 @dataclass
@@ -124,13 +138,14 @@ class ConvertReport:
 
 @dataclass
 class TableCheck:
-    """How one table's rows in Redis compare with the export's."""
+    """How one table's rows in Redis compare with the export's, or with their checksums."""
 
     name: str
     rows: int
     missing: int = 0
     differing: int = 0
     examples: list[str] = field(default_factory=list)  # Keys.
+    ranges: list[str] = field(default_factory=list)  # With a fault, if checked without the export.
 
 
 @dataclass
@@ -158,6 +173,8 @@ class VersionReport:
     base_version: str | None
     state: str
     layout: str = "keys"
+    partial: bool = False  # A base of which only what its deltas read is there.
+    retired: bool = False  # Its folder has gone.
 
 
 @dataclass
@@ -169,6 +186,7 @@ class DropReport:
     dropped: bool  # False for a dry run.
     keys_deleted: int
     other_prefixes: list[str] = field(default_factory=list)  # With versions, if none was found.
+    folders: list[str] = field(default_factory=list)  # Those that `prune_dir` loses.
 
 
 @dataclass

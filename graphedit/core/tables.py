@@ -20,6 +20,7 @@ Extent = tuple[tuple[int, int], ...]  # A (start, length) for each axis.
 Bytes = NDArray[np.uint8]
 Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+CHANGED_MARK = "_graphedit_changed"  # On the graph's constant that holds a delta's changed rows.
 _LARGEST_RESIDENT = 1 << 20
 
 

@@ -3,18 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from graphedit.core.errors import GraphEditError
+from graphedit.core.options import RowOptions
 from graphedit.core.text import listed
 
 # Known by its identity: a gap where the model has a default for one, and otherwise a NaN.
 PANDAS_NAN = float("nan")
 Column = Any  # An Arrow array, or a list of Python values.
+
+
+class JsonNumber(float):
+    """Keeps its spelling, so that a string input gets 1.10 and an id loses no digit."""
+
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> JsonNumber:
+        number = cls(text)
+        number.text = text
+        return number
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the model will look for, which tells a header from a title and a request from a row."""
+
+    names: Collection[str]
+    only: str | None  # The column of its input, if it has just one.
+    keeps_empty_rows: bool  # Otherwise a row of empty cells is a spreadsheet's blank line.
+    options: RowOptions
 
 
 @dataclass
@@ -81,10 +104,7 @@ def joined(batches: Sequence[Batch]) -> list[Batch]:
         runs[-1].append(batch)
     return [
         Batch(
-            {
-                name: [v for batch in run for v in values_of(batch.columns[name])]
-                for name in run[0].columns
-            },
+            {name: _concatenated([b.columns[name] for b in run]) for name in run[0].columns},
             [place for batch in run for place in batch.places],
             run[0].records and [record for batch in run for record in batch.records or ()],
             run[0].serialised,
@@ -95,11 +115,21 @@ def joined(batches: Sequence[Batch]) -> list[Batch]:
     ]
 
 
+def _concatenated(columns: list[Column]) -> Column:
+    """Arrow's types stay, since a float32 holds fewer digits of an id than Python's float."""
+    if all(isinstance(column, pa.Array) and column.type == columns[0].type for column in columns):
+        return pa.concat_arrays(columns)
+    return [value for column in columns for value in values_of(column)]
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A categorical column as its values."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
 def from_arrow(table: pa.RecordBatch, origin: str, first: int) -> Batch:
-    names = table.schema.names
-    columns = [
-        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in table.columns
-    ]
+    names, columns = table.schema.names, map(plain, table.columns)
     places = [f"{origin} row {number}" for number in range(first, first + len(table))]
     return Batch(
         dict(zip(unique_names(names), columns, strict=True)), places, duplicated=repeated(names)

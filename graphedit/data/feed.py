@@ -1,115 +1,188 @@
 """Matches columns to a signature's inputs, and makes the arrays that it is called with."""
 
-import math
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from graphedit.core.errors import GraphEditError
-from graphedit.core.inputs import InputSpec, Request, SignatureSpec
+from graphedit.core.inputs import DENSE, Arrays, InputSpec, Request, SignatureSpec
+from graphedit.core.options import RowOptions
 from graphedit.core.text import listed
-from graphedit.data.batch import Batch, values_of
+from graphedit.data import composites
+from graphedit.data.batch import Batch, Wanted, values_of
+from graphedit.data.cells import Cells, Rows
 from graphedit.data.examples import build_examples
-from graphedit.data.read import Wanted
-from graphedit.data.values import (
-    BadValueError,
-    bad_cell,
-    can_convert,
-    convert_quickly,
-    converter,
-    nested,
-    numpy_dtype,
-)
+from graphedit.data.formats.delimited import NO_HEADER
+from graphedit.data.values import BadValueError, can_convert
 
-# All rows at once, or each on its own where their shapes may differ.
-Rows = NDArray[Any] | list[NDArray[Any]]
+_ROWS_LOOKED_AT = 256  # To tell whether each row is a request.
+_PROBED_ROWS = 64
 
 
 class CannotFeedError(GraphEditError):
     """These rows are not meant for this signature."""
 
 
-def wanted_columns(specs: Iterable[SignatureSpec], input_map: Mapping[str, str]) -> Wanted:
-    """Also checks that `input_map` names only what the model takes."""
-    fields = []
-    for spec in specs:
-        fields += [(given.name, given.dtype) for given in spec.inputs]
-        fields += [(feature.name, feature.dtype) for feature in spec.features]
-    if unknown := input_map.keys() - dict(fields):
-        raise GraphEditError(
-            f"--input_map names {listed(sorted(unknown))}, and the model takes "
-            f"{listed(dict(fields))}. Write it as INPUT=COLUMN"
-        )
+def wanted_columns(specs: Collection[SignatureSpec], options: RowOptions) -> Wanted:
+    """Also checks that the options name only what the model takes."""
+    fields = [(given.name, given.dtype) for spec in specs for given in spec.inputs]
+    inputs = {options.input_map.get(name, name) for name, _ in fields}
+    fields += [(feature.name, feature.dtype) for spec in specs for feature in spec.features]
+    names = dict(fields)
+    globs = [g for g in options.input_default if g not in names and not fnmatch.filter(names, g)]
+    for flag, unknown, form in (
+        ("input_map", options.input_map.keys() - names, "COLUMN"),
+        ("input_default", globs, "VALUE"),
+    ):
+        if unknown:
+            raise GraphEditError(
+                f"--{flag} names {listed(sorted(unknown))}, and the model takes {listed(names)}. "
+                f"Write it as INPUT={form}"
+            )
     return Wanted(
-        {input_map.get(name, name) for name, _ in fields}, all(d == "string" for _, d in fields)
+        {options.input_map.get(name, name) for name in names},
+        inputs.pop() if len(inputs) == 1 else None,
+        bool(options.input_default) or all(dtype == "string" for _, dtype in fields),
+        options,
     )
 
 
-class Feeder:
-    """Turns batches of rows into requests for one signature."""
+@dataclass(frozen=True)
+class FedBatch:
+    """A batch in a signature's dtypes and shapes, from which requests of any size are cut."""
 
-    def __init__(
-        self, spec: SignatureSpec, input_map: Mapping[str, str], notify: Callable[[str], None]
-    ) -> None:
-        self.spec, self._input_map, self._notify = spec, input_map, notify
-        self._unbatched = all(given.shape == () for given in spec.inputs)
-        sizes = [1 if given.shape == () else (given.shape or [None])[0] for given in spec.inputs]
-        self.fixed_size = min(filter(None, sizes), default=None)
+    signature: str
+    places: list[str]
+    columns: dict[InputSpec, Any]  # Rows, or each row's pieces of a ragged or sparse input.
+    constants: Arrays
+    fixed_size: int | None
+    whole: bool  # Each row is a request, and its cells are whole tensors.
 
-    def requests(
-        self, batch: Batch, size: Callable[[], int]
-    ) -> Iterator[tuple[list[int], Request]]:
+    def requests(self, size: Callable[[], int]) -> Iterator[tuple[list[int], Request]]:
         """Each request with the positions of its rows. Rows are grouped by shape, never padded."""
-        columns = self._convert(batch)
-        ragged = [rows for rows in columns.values() if isinstance(rows, list)]
-        groups: defaultdict[object, list[int]] = defaultdict(list)
-        if ragged:
-            for position in range(len(batch)):
-                groups[tuple(rows[position].shape for rows in ragged)].append(position)
-        for left in list(groups.values()) or [list(range(len(batch)))]:
+        for left in self._groups():
             while left:
                 count = self.fixed_size or size()
                 positions, left = left[:count], left[count:]
-                fed = positions + positions[-1:] * (
-                    count - len(positions) if self.fixed_size else 0
-                )
-                feeds = {}
-                for given in self.spec.inputs:
-                    rows = columns[given.name]
-                    array = (
-                        np.stack([rows[i] for i in fed]) if isinstance(rows, list) else rows[fed]
-                    )
-                    feeds[given.name] = array.reshape(()) if given.shape == () else array
-                places = [batch.places[position] for position in positions]
-                yield (
-                    positions,
-                    Request(self.spec.name, feeds, places, None if self._unbatched else len(fed)),
-                )
+                yield positions, self._request(positions, self.fixed_size or len(positions))
+
+    def probes(self) -> list[Request]:
+        """Requests of two sizes, if there can be two, to show which results follow the rows."""
+        first = self._groups()[0][: self.fixed_size or _PROBED_ROWS]
+        if self.fixed_size:
+            return [self._request(first, self.fixed_size)]
+        return [self._request(first, len(first)), self._request(first * 2, 2 * len(first))]
+
+    def _groups(self) -> list[list[int]]:
+        uneven = [r for g, r in self.columns.items() if g.kind == DENSE and isinstance(r, list)]
+        if not uneven or self.whole:
+            return [list(range(len(self.places)))]
+        groups: defaultdict[object, list[int]] = defaultdict(list)
+        for position in range(len(self.places)):
+            groups[tuple(rows[position].shape for rows in uneven)].append(position)
+        return list(groups.values())
+
+    def _request(self, positions: list[int], count: int) -> Request:
+        fed = np.array(positions + positions[-1:] * (count - len(positions)))
+        feeds = dict(self.constants)
+        for given, rows in self.columns.items():
+            if given.kind != DENSE:
+                feeds |= composites.tensors(given, [rows[i] for i in fed])
+                continue
+            array = np.stack([rows[i] for i in fed]) if isinstance(rows, list) else rows[fed]
+            feeds[given.name] = array[0, ...] if self.whole or given.shape == () else array
+        unbatched = self.whole or all(given.shape == () for given in self.columns)
+        places = [self.places[position] for position in positions]
+        return Request(self.signature, feeds, places, None if unbatched else count)
+
+
+class Feeder:
+    """Turns batches of rows into requests for one signature. Its first batch settles how."""
+
+    def __init__(
+        self, spec: SignatureSpec, options: RowOptions, notify: Callable[[str], None]
+    ) -> None:
+        self.spec, self._options, self._notify = spec, options, notify
+        self._inputs: list[InputSpec] | None = None
+        self._whole = False
+
+    def prepare(self, batch: Batch) -> FedBatch:
+        spec = self.spec
+        if not spec.inputs or not all(can_convert(given.dtype) for given in spec.inputs):
+            kinds = listed({given.dtype for given in spec.inputs})
+            raise CannotFeedError(
+                f"signature {spec.name!r} has inputs that columns cannot feed ({kinds})"
+            )
+        columns: dict[InputSpec, Any] = {}
+        if (only := spec.single_string) and (records := self._records(batch, only)) is not None:
+            columns[only] = np.array(records, object).reshape(
+                -1, *[1] * len((only.shape or ())[1:])
+            )
+        is_first, inputs = self._inputs is None, self._inputs or self._regrouped(batch)
+        cells = {given: self._cells(batch, given) for given in inputs if given not in columns}
+        self._require(batch, list(cells.values()), has_rows=bool(columns))
+        constants = {
+            given.name: self._constant(cells.pop(given), given)
+            for given, found in list(cells.items())
+            if found.column is None and given.kind == DENSE and not given.shape
+        }
+        if is_first:
+            self._inputs, self._whole = inputs, not columns and _holds_requests(cells)
+        if self._whole:
+            self._notify(f"each row is one request to {spec.name!r}, with its lists as they are")
+        columns |= {given: self._rows(found, given) for given, found in cells.items()}
+        sizes = [1 if given.shape == () else (given.shape or [None])[0] for given in columns]
+        fixed = 1 if self._whole else min(filter(None, sizes), default=None)
+        return FedBatch(spec.name, batch.places, columns, constants, fixed, self._whole)
 
     def _column(self, batch: Batch, name: str) -> str | None:
-        return batch.find(self._input_map.get(name, name))
+        return batch.find(self._options.input_map.get(name, name))
 
-    def _convert(self, batch: Batch) -> dict[str, Rows]:
-        inputs = self.spec.inputs
-        if not inputs or not all(can_convert(given.dtype) for given in inputs):
-            kinds = listed({given.dtype for given in inputs})
-            raise CannotFeedError(
-                f"signature {self.spec.name!r} has inputs that columns cannot feed ({kinds})"
-            )
-        only = self.spec.single_string
-        if only and (records := self._whole_rows(batch, only)) is not None:
-            return {
-                only.name: np.array(records, object).reshape(-1, *[1] * len((only.shape or ())[1:]))
-            }
-        found = {given: self._column(batch, given.name) for given in inputs}
-        if missing := [given.name for given, column in found.items() if column is None]:
-            raise self._missing(batch, missing)
-        return {given.name: _rows(batch, column or "", given) for given, column in found.items()}
+    def _cells(self, batch: Batch, given: InputSpec) -> Cells:
+        shape = given.shape
+        single = given.kind == DENSE and shape is not None and all(n == 1 for n in shape[1:])
+        column, default = self._column(batch, given.name), self._options.default_for(given.name)
+        return Cells(batch, column, given.name, given.dtype, default, single)
 
-    def _whole_rows(self, batch: Batch, only: InputSpec) -> list[bytes] | None:
+    def _regrouped(self, batch: Batch) -> list[InputSpec]:
+        def has_lists(name: str) -> bool:
+            column = self._column(batch, name)
+            cells = values_of(batch.columns[column]) if column is not None else []
+            return any(map(_is_list, cells))
+
+        def has_column(name: str) -> bool:
+            return self._column(batch, name) is not None or name in self._options.input_default
+
+        inputs = composites.regrouped(self.spec.inputs, has_column, has_lists)
+        for given in (given for given in inputs if given not in self.spec.inputs):
+            self._notify(f"{listed(given.parts)} are taken as one {given.kind} input")
+        return inputs
+
+    def _constant(self, cells: Cells, given: InputSpec) -> Any:
+        one_row = dataclasses.replace(cells, batch=cells.batch.slice(0, 1))
+        return one_row.each(partial(one_row.shaped, shape=given.shape))[0]
+
+    def _rows(self, cells: Cells, given: InputSpec) -> Rows | list[composites.Pieces]:
+        def pieces(value: Any) -> composites.Pieces:
+            absent = value is None and cells.batch.serialised and cells.default is None
+            return composites.row_pieces(given, [] if absent else cells.converted(value))
+
+        if given.kind != DENSE:
+            return cells.each(pieces)
+        if self._whole:
+            cells = dataclasses.replace(cells, single=given.shape == ())
+            return cells.each(partial(cells.shaped, shape=given.shape))
+        return cells.rows(None if given.shape is None else given.shape[1:])
+
+    def _records(self, batch: Batch, only: InputSpec) -> list[bytes] | None:
         """What a single string input gets, unless a column of its own name holds it."""
         features, named = self.spec.features, self._column(batch, only.name)
         if not features:
@@ -118,61 +191,74 @@ class Feeder:
             return batch.records
         if named and not any(self._column(batch, f.name) for f in features):
             return None
-        found = {feature: self._column(batch, feature.name) for feature in features}
-        columns = {feature: column for feature, column in found.items() if column is not None}
-        absent = [feature for feature in features if feature not in columns]
-        if missing := [feature.name for feature in absent if feature.required or not columns]:
-            raise self._missing(batch, missing)
+        default = self._options.default_for
+        cells = {
+            f: Cells(
+                batch, self._column(batch, f.name), f.name, f.dtype, default(f.name), f.size == 1
+            )
+            for f in features
+        }
+        absent = [f for f, c in cells.items() if c.column is None and c.given_default is None]
+        has_rows = any(c.column is not None for c in cells.values())
+        optional = [f for f in absent if has_rows and not f.required]
+        self._require(batch, [c for f, c in cells.items() if f not in optional], has_rows)
         if absent:
             self._notify(
                 f"{batch.origin} has no column for {listed(f.name for f in absent)}: the model's "
                 "defaults apply"
             )
-        renamed = any(feature.name != column for feature, column in columns.items())
-        return batch.records if batch.serialised and not renamed else build_examples(batch, columns)
+        renamed = any(c.column not in (None, f.name) for f, c in cells.items())
+        given = batch.records if batch.serialised and not renamed else None
+        return build_examples(len(batch), cells, given)
 
-    def _missing(self, batch: Batch, names: list[str]) -> CannotFeedError:
-        return CannotFeedError(
-            f"{batch.origin} has no column for {listed(self._input_map.get(n, n) for n in names)}, "
-            f"which signature {self.spec.name!r} takes. It has {listed(batch.columns, 50)}. Add a "
-            "header that names the inputs, or pass --input_map INPUT=COLUMN"
+    def _require(self, batch: Batch, cells: list[Cells], has_rows: bool) -> None:
+        """Defaults alone are no rows: they would hide a header that was never found."""
+        absent = [c for c in cells if c.column is None]
+        has_rows = has_rows or len(absent) < len(cells)
+        missing = [c.name for c in absent if c.given_default is None or not has_rows]
+        if not missing:
+            if absent:
+                self._notify(
+                    f"{listed(c.name for c in absent)}: no column, so --input_default applies"
+                )
+            return
+        advice = "Pass --input_map INPUT=COLUMN, or --input_default INPUT=VALUE"
+        if not has_rows:
+            advice = f"{NO_HEADER}. If they have other names, pass --input_map INPUT=COLUMN"
+        names = (self._options.input_map.get(name, name) for name in missing)
+        raise CannotFeedError(
+            f"{batch.origin} has no column for {listed(names)}, which signature "
+            f"{self.spec.name!r} takes. It has {listed(batch.columns, 50)}. {advice}"
         )
 
 
-def _rows(batch: Batch, column: str, given: InputSpec) -> Rows:
-    shape = None if given.shape is None else given.shape[1:]
-    single = shape is not None and all(size == 1 for size in shape)
-    if single or (given.dtype != "string" and all(size in (1, None) for size in shape or ())):
-        quick = convert_quickly(batch.columns[column], given.dtype)
-        if quick is not None:
-            return quick.reshape(-1, *[1] * len(shape or ()))
-    values = values_of(batch.columns[column])
-    convert, dtype, rows = converter(given.dtype, batch, values), numpy_dtype(given.dtype), []
-    for value, place in zip(values, batch.places, strict=True):
+def _is_list(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.lstrip().startswith("[")
+    return isinstance(cell, (list, tuple, np.ndarray))
+
+
+def _holds_requests(columns: dict[InputSpec, Cells]) -> bool:
+    """Whether some column's lists fill an input's first dimension, as a user's candidates do."""
+    has_scalars = any(given.shape == () for given in columns)
+    for given, cells in columns.items():
+        if given.kind != DENSE or not given.shape or cells.column is None:
+            continue
+        cells = dataclasses.replace(cells, batch=cells.batch.slice(0, _ROWS_LOOKED_AT))
+        if 2 * len(lists := list(filter(_is_list, cells.values))) <= len(cells.values):
+            continue
+        as_request = dataclasses.replace(cells, single=False)
         try:
-            rows.append(
-                _shaped(nested(value, convert, given.dtype != "string" or not single), dtype, shape)
-            )
-        except BadValueError as error:
-            raise bad_cell(place, column, value, error) from None
-    return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
-
-
-def _shaped(value: Any, dtype: np.dtype[Any], shape: tuple[int | None, ...] | None) -> NDArray[Any]:
-    uneven = BadValueError("holds lists of different lengths")
-    try:
-        row = np.array(value, dtype)
-    except ValueError:
-        raise uneven from None
-    if dtype.hasobject and any(isinstance(item, list) for item in row.flat):
-        raise uneven
-    if shape is None or (
-        row.ndim == len(shape)
-        and all(w in (None, n) for w, n in zip(shape, row.shape, strict=True))
-    ):
-        return row
-    # A single value, or a flat list of the right length, can mean only one thing.
-    if row.ndim <= 1 and row.size == math.prod(size or 1 for size in shape):
-        return row.reshape([size or 1 for size in shape])
-    takes = f"shape {list(shape)}" if shape else "a single value"
-    raise BadValueError(f"has shape {list(row.shape)}, and the model takes {takes} for each row")
+            ranks = {as_request.shaped(cell, None).ndim for cell in lists}
+            for cell in lists:
+                as_request.shaped(cell, given.shape)
+        except BadValueError:
+            continue
+        if has_scalars and ranks == {len(given.shape)} and not cells.batch.serialised:
+            return True
+        try:
+            for cell in lists:
+                cells.shaped(cell, given.shape[1:])
+        except BadValueError:
+            return True
+    return False

@@ -2,137 +2,126 @@
 
 import codecs
 import contextlib
-import gzip
 import io
 import os
-import zlib
-from collections.abc import Collection, Iterator, Mapping
-from typing import IO, Any, NamedTuple, cast
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
 from graphedit.core.options import ROWS_PER_BATCH
-from graphedit.data.batch import PANDAS_NAN, Batch, Column, from_arrow, repeated, unique_names
-from graphedit.data.delimited import read_delimited
-from graphedit.data.lines import SEPARATOR, read_json_lines, read_labelled_lines
-from graphedit.data.records import is_tfrecord, read_examples
+from graphedit.data.batch import (
+    PANDAS_NAN,
+    Batch,
+    Column,
+    Wanted,
+    from_arrow,
+    plain,
+    repeated,
+    unique_names,
+)
+from graphedit.data.formats.delimited import read_delimited
+from graphedit.data.formats.json_rows import read_json
+from graphedit.data.formats.lines import SEPARATOR, read_labelled_lines
+from graphedit.data.formats.opening import Stream, expand, streams
+from graphedit.data.formats.records import is_tfrecord, read_examples
 
-_SNIFFED_BYTES = 1 << 16
-
-
-class Wanted(NamedTuple):
-    """What the model will look for, which tells a header from a title."""
-
-    names: Collection[str]
-    all_text: bool
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff" * 4
+_UNREAD = {
+    rb"(?s).{257}ustar": "a tar archive",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[^ -~]": "an ORC file",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet",
+}
 
 
 def is_path(data: object) -> bool:
     return isinstance(data, (str, os.PathLike))
 
 
-def expand(pattern: files.Path) -> list[str]:
-    path = files.checked(pattern)
-    with files.reading(path):
-        if files.gfile.isdir(path):
-            raise GraphEditError(
-                f"{path} is a folder. Pass a file, or a pattern such as '{path}/*'"
-            )
-        found = [path] if files.gfile.exists(path) else _matches(path)
-        if paths := [p for p in found if not files.gfile.isdir(p)]:
-            return paths
-    raise GraphEditError(f"there is no file {path}. Check the path")
-
-
-def _matches(pattern: str) -> list[str]:
-    """Without the checksums and markers that Spark and Hadoop leave beside their parts."""
-    hidden = () if os.path.basename(pattern).startswith((".", "_")) else (".", "_")
-    return sorted(
-        p for p in files.gfile.glob(pattern) if not os.path.basename(p).startswith(hidden)
-    )
-
-
 def read_rows(data: Any, wanted: Wanted) -> Iterator[Batch]:
     if not is_path(data):
         yield from _read_memory(data)
         return
-    for path in expand(data):
-        yield from _read_file(path, wanted)
+    for path, partitions in expand(data).items():
+        for batch in (b for stream in streams(path) for b in _read_stream(stream, wanted)):
+            for name, value in partitions.items():
+                batch.columns.setdefault(name, pa.array([value] * len(batch), pa.string()))
+            yield batch
 
 
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[tuple[IO[bytes], bool]]:
-    try:
-        with files.reading(path), files.open_file(path, "rb") as file:
-            compressed = file.read(2) == b"\x1f\x8b"
-            file.seek(0)
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if compressed else file, compressed
-    except (EOFError, zlib.error, pa.ArrowInvalid) as error:
-        raise GraphEditError(
-            f"{path} is cut short or damaged: {error}. Copy the file again"
-        ) from error
-    except UnicodeDecodeError as error:
-        raise GraphEditError(
-            f"{path} is not UTF-8 text. Save it as CSV UTF-8, JSON Lines, Parquet or TFRecord"
-        ) from error
-
-
-def sniff_records(path: str) -> tuple[bool, bool]:
-    """Whether the file is a TFRecord file, and whether it is compressed."""
-    with _opened(path) as (file, compressed):
-        return is_tfrecord(file.read(12)), compressed
-
-
-def _read_file(path: str, wanted: Wanted) -> Iterator[Batch]:
+def _read_stream(stream: Stream, wanted: Wanted) -> Iterator[Batch]:
     """The content decides the format: exported files often have no extension, or a wrong one."""
-    with _opened(path) as (file, compressed):
-        start = file.read(_SNIFFED_BYTES)
-        file.seek(0)
-        first_line = start.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
+    start, name = stream.start(), stream.name
+    with stream.open() as file, contextlib.ExitStack() as stack:
+        if stream.unpackers and start.startswith((_PARQUET, _ARROW_FILE)):  # Read from their end.
+            shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()))
+            file.seek(0)
         if is_tfrecord(start):
-            yield from read_examples(path, compressed)
-        elif start.startswith(b"PAR1\x15"):
-            yield from _read_parquet(file, path)
-        elif SEPARATOR in first_line and b"\0" not in start:
-            yield from read_labelled_lines(file, path)
+            yield from read_examples(file, name)
+        elif start.startswith(_PARQUET):
+            parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            yield from _read_arrow(parquet.iter_batches(ROWS_PER_BATCH, use_threads=False), name)
+        elif start.startswith(_ARROW_FILE):
+            arrow = pa.ipc.open_file(file)
+            yield from _read_arrow(map(arrow.get_batch, range(arrow.num_record_batches)), name)
+        elif start.startswith(_ARROW_STREAM):
+            yield from _read_arrow(pa.ipc.open_stream(file), name)
+        elif kinds := [kind for mark, kind in _UNREAD.items() if re.match(mark, start)]:
+            raise GraphEditError(f"{name} is {kinds[0]}. Pass its rows as CSV, JSON or Parquet")
         else:
-            lines = io.TextIOWrapper(file, "utf-8-sig", newline="")
-            if _is_json(path, first_line):
-                yield from read_json_lines(lines, path)
-            else:
-                yield from read_delimited(lines, path, *wanted)
+            yield from _read_text(file, start, name, wanted)
 
 
-def _read_parquet(file: IO[bytes], path: str) -> Iterator[Batch]:
+def _read_arrow(tables: Iterable[pa.RecordBatch], origin: str) -> Iterator[Batch]:
     done = 0
+    for table in tables:
+        for start in range(0, len(table), ROWS_PER_BATCH):
+            yield from_arrow(table.slice(start, ROWS_PER_BATCH), origin, done + start + 1)
+        done += len(table)
+
+
+def _read_text(file: IO[bytes], start: bytes, path: str, wanted: Wanted) -> Iterator[Batch]:
+    options = wanted.options
+    codec, is_table = codecs.lookup(options.encoding).name, options.columns or options.separator
     try:
-        parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
-        for table in parquet.iter_batches(ROWS_PER_BATCH, use_threads=False):
-            yield from_arrow(table, path, done + 1)
-            done += len(table)
-    except OSError as error:  # Arrow's class for a damaged page. Our own reads raise OpError.
-        raise pa.ArrowInvalid(str(error)) from error
+        head = start.decode(codec, "replace")
+        first_line = head.lstrip("\ufeff").lstrip().partition("\n")[0]
+        if "\0" in first_line:
+            raise UnicodeError("UTF-16 without its mark, or no text at all")
+        text = io.TextIOWrapper(file, codec, newline="")
+        if SEPARATOR.decode() in first_line and not is_table:
+            yield from read_labelled_lines(
+                file if codec == "utf-8" else map(str.encode, text), path
+            )
+        elif _is_json(path, first_line, bool(is_table)):
+            yield from read_json(text, path, wanted, first_line.startswith("["))
+        else:
+            yield from read_delimited(text, path, wanted)
+    except UnicodeError as error:
+        raise GraphEditError(
+            f"{path} is not {codec.upper()} text. Pass --encoding with its codec, such as cp1252 "
+            "or utf-16"
+        ) from error
 
 
-def _is_json(path: str, first_line: bytes) -> bool:
+def _is_json(path: str, first_line: str, is_table: bool) -> bool:
     """Where the first line is no row but a title or a comment, only the name can tell."""
-    ending = path.lower().removesuffix(".gz").rpartition(".")[2]
-    if first_line.startswith(b"["):
-        return ending not in ("csv", "tsv")
-    return first_line.startswith(b"{") or ending in ("json", "jsonl", "ndjson")
+    ending = re.sub(r"\.(gz|bz2|xz|zst)$", "", path.lower()).rpartition(".")[2]
+    if ending in ("json", "jsonl", "ndjson") or first_line.startswith("{"):
+        return True
+    return first_line.startswith("[") and ending not in ("csv", "tsv") and not is_table
 
 
 def _read_memory(data: Any) -> Iterator[Batch]:
     if isinstance(data, (pa.Table, pa.RecordBatch)):
-        done = 0
-        for table in pa.table(data).to_batches(ROWS_PER_BATCH):
-            if len(table):
-                yield from_arrow(table, "the table", done + 1)
-            done += len(table)
+        yield from _read_arrow(pa.table(data).to_batches(), "the table")
         return
     if not (isinstance(data, Mapping) or hasattr(data, "iloc")):
         raise UsageError(
@@ -162,7 +151,7 @@ def _read_memory(data: Any) -> Iterator[Batch]:
 
 def _column(values: Any) -> Column:
     if isinstance(values, (pa.Array, pa.ChunkedArray)):
-        return values.to_pylist()
+        return plain(values)
     if hasattr(values, "isna"):  # From pandas.
         if values.dtype.kind not in "iufb" or values.isna().any():
             gap = PANDAS_NAN if values.dtype.kind == "f" else None
@@ -171,9 +160,8 @@ def _column(values: Any) -> Column:
     elif hasattr(values, "numpy"):
         values = values.numpy()
     if isinstance(values, np.ndarray):
-        return (
-            pa.array(values)
-            if values.ndim == 1 and values.dtype.kind in "iufb"
-            else values.tolist()
-        )
+        if values.ndim == 1 and values.dtype.kind in "iufb":
+            return pa.array(values)
+        if values.dtype.kind != "f":  # A float's own type says how many digits it holds.
+            return values.tolist()
     return list(values)

@@ -1,8 +1,11 @@
 """From a user's options to the requests that verification runs."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError
@@ -10,11 +13,14 @@ from graphedit.core.inputs import Request, Sample, SignatureSpec
 from graphedit.core.options import SampleOptions
 from graphedit.core.text import listed
 from graphedit.data.batch import Batch
+from graphedit.data.cells import Cells
 from graphedit.data.choose import first_rows, stratified
 from graphedit.data.feed import CannotFeedError, Feeder, wanted_columns
-from graphedit.data.read import expand, is_path, read_rows, sniff_records
+from graphedit.data.formats.opening import expand, streams
+from graphedit.data.formats.warmup import WARMUP_FILE, is_warmup, read_warmup
+from graphedit.data.read import is_path, read_rows
 from graphedit.data.synthetic import IdSupply, synthetic_rows
-from graphedit.data.warmup import WARMUP_FILE, is_warmup, read_warmup
+from graphedit.data.values import BadValueError, converter, nested
 
 _ROWS_PER_REQUEST = 64
 
@@ -43,7 +49,7 @@ def make_sample(
     data = options.test_data_path
     if data is None and not options.synthetic:
         data = files.join(model, WARMUP_FILE)
-        if not files.gfile.exists(data):
+        if not files.exists(data):
             return None
     if options.synthetic:
         sample = Sample("synthetic rows", [], options.test_rows, skipped, {})
@@ -51,24 +57,22 @@ def make_sample(
         def rows_for(spec: SignatureSpec) -> dict[str, list[Batch]]:
             return {"": [synthetic_rows(spec, options.test_rows, ids, options.seed)]}
 
-        return _fed(sample, chosen, rows_for, {}, notify)
+        return _fed(sample, chosen, rows_for, dataclasses.replace(options, input_map={}), notify)
 
     source = os.fspath(data) if is_path(data) else "the given data"
-    if (
-        is_path(data)
-        and (sniffed := sniff_records(first := expand(data)[0]))[0]
-        and is_warmup(first, sniffed[1])
-    ):
-        if options.stratify_by:
+    found = (s for path in expand(data) for s in streams(path)) if is_path(data) else iter(())
+    if (first := next(found, None)) and is_warmup(first):
+        if options.stratify_by or options.label_column:
             raise GraphEditError(
-                f"{source} holds warm-up requests, which have no columns for --stratify_by"
+                f"{source} holds warm-up requests, which have no columns for --stratify_by or "
+                "--label_column"
             )
-        requests = (r for path in expand(data) for r in read_warmup(path, sniffed[1], specs))
+        requests = (r for s in itertools.chain([first], found) for r in read_warmup(s, specs))
         return _from_requests(
             Sample(source, [], 0, skipped, {}), requests, chosen, options.test_rows
         )
 
-    batches = read_rows(data, wanted_columns(specs.values(), options.input_map))
+    batches = read_rows(data, wanted_columns(specs.values(), options))
     if options.stratify_by:
         groups = stratified(
             batches, options.test_rows, options.stratify_by, options.group_weighting, options.seed
@@ -81,32 +85,53 @@ def make_sample(
             f"{source} has no rows, so nothing can be verified. Pass a file that has some"
         )
     sample = Sample(source, [], sum(sizes.values()), skipped, sizes if options.stratify_by else {})
-    return _fed(sample, chosen, lambda _: groups, options.input_map, notify)
+    return _fed(sample, chosen, lambda _: groups, options, notify)
 
 
 def _fed(
     sample: Sample,
     specs: list[SignatureSpec],
     rows_for: Callable[[SignatureSpec], dict[str, list[Batch]]],
-    input_map: Mapping[str, str],
+    options: SampleOptions,
     notify: Callable[[str], None],
 ) -> Sample:
     refusals = []
     for spec in specs:
-        feeder = Feeder(spec, input_map, notify)
+        feeder, requests = Feeder(spec, options, notify), []
         try:
-            sample.requests += [
-                dataclasses.replace(request, group=label)
-                for label, batches in rows_for(spec).items()
-                for batch in batches
-                for _, request in feeder.requests(batch, lambda: _ROWS_PER_REQUEST)
-            ]
+            for group, batches in rows_for(spec).items():
+                for batch in batches:
+                    labels = _labels(batch, options.label_column)
+                    for at, request in feeder.prepare(batch).requests(lambda: _ROWS_PER_REQUEST):
+                        own = labels and [labels[position] for position in at]
+                        requests.append(dataclasses.replace(request, group=group, labels=own))
+            sample.requests += requests
         except CannotFeedError as error:
             sample.skipped_signatures[spec.name] = str(error).partition(". ")[0]
             refusals.append(error)
     if not sample.requests:
         raise refusals[0]
     return sample
+
+
+def _labels(batch: Batch, name: str | None) -> list[Any] | None:
+    if name is None:
+        return None
+    if (column := batch.find(name)) is None:
+        raise GraphEditError(
+            f"{batch.origin} has no column {name!r} for --label_column. Choose from "
+            f"{listed(batch.columns, 50)}"
+        )
+    number = converter("float32")
+
+    def label(value: Any) -> float:
+        with contextlib.suppress(BadValueError):
+            if (found := number(value)) in (0, 1):
+                return float(found)
+        raise BadValueError("is not 0 or 1, which AUC and log loss need of a label")
+
+    cells = Cells(batch, column, "", "float32")
+    return cells.each(lambda value: nested(value, label, lists_in_text=True))
 
 
 def _from_requests(

@@ -1,10 +1,13 @@
 """Writes rows with their results as CSV, JSON Lines or Parquet: whole, or not at all."""
 
+import contextlib
 import csv
 import io
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import IO, Any
 
 import pyarrow as pa
@@ -13,8 +16,7 @@ import pyarrow.parquet as pq
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
 from graphedit.core.text import listed
-from graphedit.data.batch import Column, normal, values_of
-from graphedit.data.lines import JsonNumber
+from graphedit.data.batch import Column, JsonNumber, normal, values_of
 
 Columns = dict[str, Column]
 # A spreadsheet would run these. A signed number is no formula.
@@ -40,19 +42,22 @@ def writer_for(path: str) -> Callable[[Iterable[Columns]], None]:
     return write_whole
 
 
+def _respelt(batch: Columns, names: list[str]) -> Columns:
+    """Parts of one data set may differ in how they spell a column."""
+    spelling = {normal(name): name for name in names if name not in batch}
+    return {n if n in names else spelling.get(normal(n), n): c for n, c in batch.items()}
+
+
 def _aligned(batches: Iterable[Columns]) -> Iterator[Columns]:
     """Every batch under the first one's column names, in their order."""
     names: list[str] = []
     for batch in batches:
         names = names or list(batch)
-        spelling = {**{normal(name): name for name in names}, **{name: name for name in names}}
-        renamed = {
-            spelling.get(n) or spelling.get(normal(n), n): column for n, column in batch.items()
-        }
+        renamed = _respelt(batch, names)
         if late := renamed.keys() - set(names):
             raise GraphEditError(
                 f"the columns {listed(sorted(late))} appear only later in the input, and this "
-                "format needs them from the start. Write .jsonl instead"
+                "format needs them from the start. Write .jsonl or .parquet instead"
             )
         count = len(next(iter(batch.values())))
         yield {name: renamed.get(name, [None] * count) for name in names}
@@ -87,7 +92,23 @@ def _to_json(value: Any) -> str:
         return _encode(json.loads(json.dumps(value, default=_text), parse_constant=lambda _: None))
 
 
-def _cell(value: Any) -> Any:
+def _as_read(value: Any) -> str:
+    """JSON in which a number keeps the spelling that it came with."""
+    if isinstance(value, JsonNumber):
+        return value.text
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_read, value))}]"
+    if isinstance(value, dict):
+        fields = (f"{_encode(str(name))}: {_as_read(inner)}" for name, inner in value.items())
+        return f"{{{', '.join(fields)}}}"
+    return _to_json(value)
+
+
+def _json_of(column: Column) -> Callable[[Any], str]:
+    return _as_read if isinstance(column, list) else _to_json
+
+
+def _cell(value: Any, to_json: Callable[[Any], str] = _to_json) -> Any:
     if isinstance(value, JsonNumber):
         return value.text
     if value is None or isinstance(value, (int, float)):
@@ -95,7 +116,7 @@ def _cell(value: Any) -> Any:
     value = value if isinstance(value, (str, list, dict)) else _text(value)
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
-    return _to_json(value)
+    return to_json(value)
 
 
 def _write_csv(file: IO[bytes], batches: Iterable[Columns]) -> None:
@@ -103,49 +124,67 @@ def _write_csv(file: IO[bytes], batches: Iterable[Columns]) -> None:
         writer = csv.writer(text := io.StringIO())
         if not number:
             writer.writerow(map(_cell, batch))
-        writer.writerows(
-            zip(*(map(_cell, _printed(column)) for column in batch.values()), strict=True)
-        )
+        cells = (map(partial(_cell, to_json=_json_of(c)), _printed(c)) for c in batch.values())
+        writer.writerows(zip(*cells, strict=True))
         file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
 def _write_json_lines(file: IO[bytes], batches: Iterable[Columns]) -> None:
     for batch in batches:
-        rows = zip(*map(_printed, batch.values()), strict=True)
-        text = "".join(_to_json(dict(zip(batch, row, strict=True))) + "\n" for row in rows)
+        fields = (
+            map(f"{_encode(name)}: ".__add__, map(_json_of(column), _printed(column)))
+            for name, column in batch.items()
+        )
+        text = "".join(f"{{{', '.join(row)}}}\n" for row in zip(*fields, strict=True))
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's cast would drop the fields of an object that the type lacks."""
-    if array.type != kind and pa.types.is_nested(kind):
-        both = [pa.schema({"": option}) for option in (kind, array.type)]
-        if pa.unify_schemas(both, promote_options="permissive") != both[0]:
-            raise pa.ArrowInvalid(f"first {kind}, later {array.type}")
-    return array.cast(kind)
+@contextlib.contextmanager
+def _typing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
+        raise GraphEditError(
+            f"the values of column {name!r} have no single type ({error}). Write .jsonl or .csv "
+            "instead"
+        ) from error
 
 
 def arrow_tables(batches: Iterable[Columns]) -> Iterator[pa.Table]:
-    """The first batch fixes the column types."""
-    schema = None
-    for batch in _aligned(batches):
-        arrays = {}
-        for name, column in batch.items():
-            try:
-                array = pa.array(column) if isinstance(column, list) else column
-                arrays[name] = _cast(array, schema.field(name).type) if schema else array
-            except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
-                raise GraphEditError(
-                    f"the values of column {name!r} have no single type ({error}). Write .jsonl or "
-                    ".csv instead"
-                ) from error
-        yield (table := pa.table(arrays))
-        schema = table.schema
+    """All under one schema. The last row may still widen a type, so the others wait on disk."""
+    types: dict[str, pa.Schema] = {}
+    with tempfile.TemporaryFile() as spool:
+        sizes = []
+        for batch in batches:
+            arrays = {}
+            for name, column in _respelt(batch, list(types)).items():
+                with _typing(name):
+                    arrays[name] = array = pa.array(column) if isinstance(column, list) else column
+                    own = pa.schema({name: array.type})
+                    both = [types.get(name, own), own]
+                    types[name] = pa.unify_schemas(both, promote_options="permissive")
+            table, buffer = pa.table(arrays), pa.BufferOutputStream()
+            with pa.ipc.new_stream(buffer, table.schema) as writer:
+                writer.write_table(table)
+            sizes.append(spool.write(buffer.getvalue()))
+        spool.seek(0)
+        for size in sizes:
+            table, arrays = pa.ipc.open_stream(spool.read(size)).read_all(), {}
+            for name, (field,) in types.items():
+                with _typing(name):
+                    has_it = name in table.column_names
+                    arrays[name] = (table[name] if has_it else pa.nulls(len(table))).cast(
+                        field.type
+                    )
+            yield pa.table(arrays)
 
 
 def _write_parquet(file: IO[bytes], batches: Iterable[Columns]) -> None:
     tables = arrow_tables(batches)
     first = next(tables)
+    for field in first.schema:
+        with _typing(field.name):  # Parquet has no type for an object without fields.
+            pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
     with pq.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
         for table in tables:

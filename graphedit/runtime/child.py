@@ -6,13 +6,12 @@ import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.progress import log
 from graphedit.core.reports import VerifyReport
-from graphedit.core.text import size
 from graphedit.runtime.verification import Reached, VerificationJob
 
 # The parent's path, so that the child runs this very graphedit from whatever folder.
@@ -20,8 +19,8 @@ _START = """import sys
 sys.path[:] = sys.argv[2:]
 from graphedit.runtime.child import main
 main(sys.argv[1])"""
+_CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 _Answer = tuple[VerifyReport, Reached]
-_TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
 
 
 def child_variables(job: VerificationJob, environment: Mapping[str, str]) -> dict[str, str]:
@@ -46,7 +45,7 @@ def run_in_child(job: VerificationJob, environment: Mapping[str, str]) -> _Answe
         output = child.stderr.decode(errors="replace").strip()
         log.debug("%s", output)
         if child.returncode or not answer.exists():
-            killed = "it was killed, most likely for lack of memory. Try --smoke_only"
+            killed = "it was killed, most likely for lack of memory. Try --reference streamed"
             why = (
                 killed
                 if child.returncode == -9
@@ -72,21 +71,28 @@ def main(answer: str) -> None:
 
 def available_memory() -> int:
     """What a new process may take: the machine's free memory, within any container or ulimit."""
-    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    limits = [int(fields["MemAvailable:"]) * 1024]
-    for path in map(
-        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    ):
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min(limit for limit in limits if limit >= 0)
+    limits = [_figures(Path("/proc/meminfo"))["MemAvailable:"] * 1024, *_container_room()]
+    given = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min([*limits, *(limit for limit in given if limit >= 0)])
 
 
-def require_memory_for(model_bytes: int) -> None:
-    if model_bytes + _TENSORFLOW_BYTES > (free := available_memory()):
-        raise GraphEditError(
-            f"comparing with the original means loading its {size(model_bytes)}, and this machine "
-            f"has {size(free)} of memory to spare. Pass --smoke_only to run the converted model "
-            "alone"
-        )
+def _figures(path: Path) -> dict[str, int]:
+    return {line.split()[0]: int(line.split()[1]) for line in path.read_text().splitlines()}
+
+
+def _container_room(
+    proc: Path = Path("/proc/self"), root: Path = Path("/sys/fs/cgroup")
+) -> Iterator[int]:
+    """Under each limit on this process's control groups. Cached files count as room."""
+    for line in (proc / "cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers not in _CGROUP_FILES:
+            continue
+        name, used = _CGROUP_FILES[controllers]
+        for level in (Path(group), *Path(group).parents):
+            folder = root / controllers / str(level).lstrip("/")
+            if (folder / name).exists() and (
+                limit := (folder / name).read_text().strip()
+            ).isdigit():
+                stat = folder / "memory.stat"
+                yield max(0, int(limit) - (_figures(stat).get(used, 0) if stat.exists() else 0))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from graphedit.core.formats import SMALLER_FORMATS
 from graphedit.core.inputs import Request
 from graphedit.core.reports import OutputReport
+from graphedit.runtime.quality import Floats
 from graphedit.runtime.session import rows_of
 
 _ROUNDING_ATOL, _ROUNDING_RTOL = 1e-6, 1e-5
@@ -73,6 +74,7 @@ class Comparison:
         self._tolerance = tolerance
         self._worst = (False, 0.0)  # A difference beyond the tolerance outranks any within it.
         self._allowed_share = 0.0
+        self.floats: list[tuple[Request, Floats, Floats]] = []  # For quality.measure.
 
     @property
     def passed(self) -> bool:
@@ -98,6 +100,8 @@ class Comparison:
         by_row = expected.ndim > 0 and len(expected) == request.batch
         if by_row:
             expected, actual = expected[: len(request.places)], actual[: len(request.places)]
+        if "float" in expected.dtype.name:
+            self.floats.append((request, expected.astype(float), actual.astype(float)))
         gaps, wrong = self._gaps(expected.ravel(), actual.ravel())
         report.values += gaps.size
         report.differing_values += int(wrong.sum())

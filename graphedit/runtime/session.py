@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
+from graphedit.core import files
 from graphedit.core.errors import GraphEditError
 from graphedit.core.inputs import Arrays, Request
 
@@ -29,7 +33,7 @@ def gist(error: Exception) -> str:
 
 
 def output_tensors(outputs: Mapping[str, TensorInfo]) -> dict[str, str]:
-    """A sparse or ragged output counts as its component tensors."""
+    """A sparse or ragged input or output counts as its component tensors."""
     tensors = {}
     for name, info in sorted(outputs.items()):
         if info.HasField("coo_sparse"):
@@ -43,6 +47,23 @@ def output_tensors(outputs: Mapping[str, TensorInfo]) -> dict[str, str]:
     return tensors
 
 
+class _Loader(SavedModelLoader):  # type: ignore[misc]
+    """Takes a graph that is parsed already: one that holds a vocabulary may be gigabytes."""
+
+    def __init__(self, path: str, meta: MetaGraphDef) -> None:
+        self._export_dir, self._variables_path = path, files.join(path, "variables/variables")
+        self._meta = meta
+
+    def get_meta_graph_def_from_tags(self, tags: Sequence[str]) -> MetaGraphDef:
+        return self._meta
+
+    def load(self, session: tf.compat.v1.Session, tags: Sequence[str]) -> MetaGraphDef:
+        with session.graph.as_default():
+            self.restore_variables(session, self.load_graph(session.graph, tags)[0])
+            self.run_init_ops(session, tags)
+        return self._meta
+
+
 class Served:
     """A loaded model, in a session and a graph of its own."""
 
@@ -51,14 +72,16 @@ class Served:
     ) -> None:
         """`meta`, if given, takes the place of the folder's meta graph."""
         self.session = tf.compat.v1.Session(graph=tf.Graph())
+        self._resources = contextlib.ExitStack()
+        self._resources.callback(self.session.close)
         try:
-            loader = SavedModelLoader(path)
-            if meta is not None:
-                loader.get_meta_graph_def_from_tags(tags).CopyFrom(meta)
-            self.meta = loader.load(self.session, tags)
+            path = self._resources.enter_context(files.local_copy(path))
+            loader = SavedModelLoader(path) if meta is None else _Loader(path, meta)
+            loaded = loader.load(self.session, tags)
         except (tf.errors.OpError, ValueError, KeyError, RuntimeError, OSError) as error:
             self.close()
             raise GraphEditError(f"{what} does not load: {gist(error)}") from error
+        self.signatures = MetaGraphDef(signature_def=loaded.signature_def).signature_def
 
     def __enter__(self) -> Served:
         return self
@@ -67,16 +90,39 @@ class Served:
         self.close()
 
     def close(self) -> None:
-        self.session.close()
+        self._resources.close()
 
-    def run(self, request: Request, fetches: Mapping[str, str] | None = None) -> Arrays:
-        signature = self.meta.signature_def[request.signature]
-        feeds = {signature.inputs[name].name: value for name, value in request.feeds.items()}
-        results = self.session.run(dict(fetches or output_tensors(signature.outputs)), feeds)
+    def outputs(self, signature: str) -> dict[str, Any]:
+        """As tensors, or as ragged and sparse tensors."""
+        infos, graph = self.signatures[signature].outputs, self.session.graph
+        get = tf.compat.v1.saved_model.get_tensor_from_tensor_info
+        return {name: get(infos[name], graph) for name in sorted(infos)}
+
+    def fetch(self, request: Request, fetches: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = output_tensors(self.signatures[request.signature].inputs)
+        feeds = {inputs[name]: value for name, value in request.feeds.items()}
         return {
-            name: np.asarray(value, object if isinstance(value, bytes) else None)
-            for name, value in results.items()
+            name: np.asarray(value, object) if isinstance(value, bytes) else value
+            for name, value in self.session.run(dict(fetches), feeds).items()
         }
+
+    def run(self, request: Request) -> Arrays:
+        results = self.fetch(request, output_tensors(self.signatures[request.signature].outputs))
+        return {name: np.asarray(value) for name, value in results.items()}
+
+
+@contextlib.contextmanager
+def bind_functions(
+    meta: MetaGraphDef, functions: Mapping[str, Callable[..., Any]]
+) -> Iterator[None]:
+    """Makes the graph's Python nodes call these. A function has its token while its op lives."""
+    with tf.Graph().as_default():
+        ops = {token: tf.compat.v1.py_func(f, [], tf.bool).op for token, f in functions.items()}
+    bodies = (function.node_def for function in meta.graph_def.library.function)
+    for node in itertools.chain(meta.graph_def.node, *bodies):
+        if node.op == "PyFuncStateless" and (op := ops.get(node.attr["token"].s.decode())):
+            node.attr["token"].s = op.get_attr("token")
+    yield
 
 
 def rows_of(request: Request) -> str:

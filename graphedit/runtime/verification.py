@@ -1,8 +1,10 @@
 """Runs both models and judges them. child.py gives this its own process."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -11,9 +13,9 @@ from graphedit.core.errors import GraphEditError
 from graphedit.core.inputs import Arrays, Request, Sample
 from graphedit.core.reports import GroupReport, VerifyReport
 from graphedit.core.text import counted, listed
-from graphedit.runtime import library
+from graphedit.runtime import library, quality
 from graphedit.runtime.compare import Comparison, Tolerance, size_of
-from graphedit.runtime.session import Served, gist, rows_of
+from graphedit.runtime.session import Served, bind_functions, gist, rows_of
 
 _RUN_ERRORS = (tf.errors.OpError, ValueError)
 # With these, Redis was out of reach, which says nothing about the conversion.
@@ -36,6 +38,8 @@ class VerificationJob:
     op_library: str | None = None
     custom_ops: Sequence[str] = ()
     original_meta: bytes | None = None  # Takes the place of the original's own meta graph.
+    # If the reference is streamed: what reads its rows, by the token in its graph.
+    streamed: Mapping[str, Callable[..., Any]] | None = None
 
     def run(self) -> tuple[VerifyReport, Reached]:
         return self._report(), library.coverage()
@@ -55,6 +59,8 @@ class VerificationJob:
             )
         report = VerifyReport(False, "", bool(self.original), sample.rows, sample.source)
         report.atol, report.rtol = self.tolerance.atol, self.tolerance.rtol
+        if self.original:
+            report.reference = "original" if self.streamed is None else "streamed"
         report.skipped_signatures = dict(sample.skipped_signatures)
         # One model at a time, so that the original's memory is free again for the other.
         expected = (
@@ -75,9 +81,14 @@ class VerificationJob:
         report.passed, report.verdict = _verdict(report)
         return report
 
-    def _load_original(self) -> Served:
+    @contextlib.contextmanager
+    def _load_original(self) -> Iterator[Served]:
         meta = MetaGraphDef.FromString(self.original_meta) if self.original_meta else None
-        return Served(self.original or "", self.tags, "the original model", meta)
+        with (
+            bind_functions(meta, self.streamed) if self.streamed else contextlib.nullcontext(),
+            Served(self.original or "", self.tags, "the original model", meta) as model,
+        ):
+            yield model
 
     def _load_converted(self) -> Served:
         return Served(self.converted, self.tags, "the converted model")
@@ -146,6 +157,13 @@ class VerificationJob:
     ) -> set[str]:
         comparisons, failed_groups = self._compare(expected, actual), set()
         report.outputs = [comparison.report for comparison in comparisons.values()]
+        for comparison in (c for c in comparisons.values() if c.floats):
+            quality.measure(comparison.report, comparison.floats)
+        if expected[0][0].labels and all(o.auc_before is None for o in report.outputs):
+            report.warnings.append(
+                "there is no AUC: it needs both labels among the rows, and an output with one "
+                "score for each label"
+            )
         report.atol = max((c.atol for c in comparisons.values()), default=report.atol)
         if differing := {key: c for key, c in comparisons.items() if not c.passed}:
             # A fresh load, because a model that keeps state repeats itself only from the start.
@@ -189,4 +207,5 @@ def _verdict(report: VerifyReport) -> tuple[bool, str]:
         )
     exact = all(output.largest_difference == 0 for output in same)
     how = "identical" if exact else f"within atol {report.atol:g} and rtol {report.rtol:g}"
-    return True, f"{counted(len(same), 'output')} {how} on {rows}"
+    against = ", against the streamed reference" * (report.reference == "streamed")
+    return True, f"{counted(len(same), 'output')} {how} on {rows}{against}"

@@ -1,8 +1,10 @@
 """Reads a checkpoint a few rows at a time, and checks every byte that it reads."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import google_crc32c
@@ -17,12 +19,13 @@ from graphedit.core import files
 from graphedit.core.checksums import masked
 from graphedit.core.errors import GraphEditError
 from graphedit.core.tables import Bytes, Extent, Ids, Shape, TensorInfo
-from graphedit.savedmodel.index_file import DamagedIndexError, read_index, slice_key
+from graphedit.savedmodel.index_file import DamagedIndexError, read_index, slice_key, write_index
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # Their checksums cover another encoding than the stored one. TensorFlow checks them on loading.
 _VARIABLE_WIDTH = (tf.string, tf.variant, tf.resource)
 _MOST_ROWS = 32768
+NewTensor = tuple[BundleEntryProto, bytes]
 
 
 def rows_per_chunk(row_bytes: int) -> int:
@@ -67,6 +70,9 @@ class Checkpoint:
                 f"{prefix}.index is big-endian. Export it on a little-endian machine"
             )
         self._require_data_files()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_open": {}, "_seen": {}}
 
     def _add(self, key: bytes) -> None:
         entry = BundleEntryProto.FromString(self.index[key])
@@ -117,10 +123,14 @@ class Checkpoint:
             path = self._data_file(piece)
             ends[path] = max(ends.get(path, 0), piece.entry.offset + piece.entry.size)
         for path, end in ends.items():
-            if not files.gfile.exists(path):
+            if not files.exists(path):
                 raise self._damaged(path, "it is missing")
             if (size := files.size(path)) < end:
                 raise self._damaged(path, f"it is cut short, with {size:,} of {end:,} bytes")
+
+    def paths(self, piece: Piece) -> list[str]:
+        """The files in which, end to end, the piece's offset counts."""
+        return self._added.get(piece.entry.shard_id) or [self._data_file(piece)]
 
     def _data_file(self, piece: Piece) -> str:
         return f"{self.prefix}.data-{piece.entry.shard_id:05}-of-{self.header.num_shards:05}"
@@ -147,11 +157,46 @@ class Checkpoint:
         }
 
     def read_strings(self, key: str) -> NDArray[np.object_]:
-        try:
-            reader = tf.compat.v1.train.NewCheckpointReader(self.prefix)
-            return np.asarray(reader.get_tensor(key), object)
-        except (tf.errors.OpError, RuntimeError, IndexError) as error:
-            raise self._damaged(self.prefix, f"tensor {key!r} cannot be read") from error
+        """Through TensorFlow, which gets a local copy of just this tensor if it needs one."""
+        with tempfile.TemporaryDirectory() as folder:
+            prefix = self.prefix
+            if not files.is_local(prefix):
+                self.write_copy([key], {}, prefix := files.join(folder, "copy"))
+            try:
+                reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+                return np.asarray(reader.get_tensor(key), object)
+            except (tf.errors.OpError, RuntimeError, IndexError) as error:
+                raise self._damaged(self.prefix, f"tensor {key!r} cannot be read") from error
+
+    def write_copy(
+        self, keys: Iterable[str], new: Mapping[str, Callable[[], NewTensor]], prefix: str
+    ) -> None:
+        """A checkpoint of one shard, with some of these tensors and some new ones."""
+        header = BundleHeaderProto(num_shards=1, version=self.header.version)
+        index = {b"": header.SerializeToString()}
+
+        def entries() -> Iterator[tuple[bytes, BundleEntryProto, Iterable[bytes]]]:
+            for key in sorted(keys):
+                index[encode_key(key)] = self.index[encode_key(key)]  # It may list slices.
+                for piece in self.pieces[key]:
+                    blocks = self.read_piece(key, piece, itertools.repeat(files.BLOCK_BYTES))
+                    yield piece.index_key, piece.entry, blocks
+            for key, make in new.items():
+                entry, content = make()
+                yield encode_key(key), entry, [content]
+
+        def data() -> Iterator[bytes]:
+            offset = 0
+            for key, original, blocks in entries():
+                entry = BundleEntryProto()
+                entry.CopyFrom(original)
+                entry.shard_id, entry.offset = 0, offset
+                index[key] = entry.SerializeToString()
+                offset += entry.size
+                yield from blocks
+
+        files.write(f"{prefix}.data-00000-of-00001", data())
+        files.write(f"{prefix}.index", write_index(index))
 
     def read_keys(self, key: str, step: int = _MOST_ROWS) -> Iterator[Ids]:
         whole = tuple((0, size) for size in self.tensors[key].shape)
@@ -159,7 +204,7 @@ class Checkpoint:
 
     def read_piece(self, key: str, piece: Piece, sizes: Iterator[int]) -> Iterator[bytes]:
         """The piece in blocks of the given sizes. The last comes only if the checksum holds."""
-        paths = self._added.get(shard := piece.entry.shard_id) or [self._data_file(piece)]
+        paths, shard = self.paths(piece), piece.entry.shard_id
         path, left, crc = paths[0], piece.entry.size, 0
         checked = tf.as_dtype(piece.entry.dtype) not in _VARIABLE_WIDTH
         with files.reading(path):

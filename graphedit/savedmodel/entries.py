@@ -29,7 +29,7 @@ def read_entries(
     entries: Entries, folder: str | None, checkpoint: Checkpoint | None
 ) -> Iterator[EntryChunk]:
     if entries.file:
-        if not folder or not files.gfile.exists(path := files.join(folder, entries.file.name)):
+        if not folder or not files.exists(path := files.join(folder, entries.file.name)):
             raise UnusableEntriesError(f"its file {entries.file.name!r} is missing")
         yield from _from_text(entries, entries.file, path)
         return

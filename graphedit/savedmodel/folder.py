@@ -12,19 +12,18 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError
-from graphedit.core.files import gfile, join
+from graphedit.core.files import join
 from graphedit.core.text import listed
 from graphedit.savedmodel.checkpoint import Checkpoint
+from graphedit.savedmodel.record import CHECKPOINT, GRAPH_FILE
 
-GRAPH_FILE = "saved_model.pb"
 _TEXT_GRAPH_FILE = "saved_model.pbtxt"
-CHECKPOINT = "variables/variables"
 # A copied fingerprint would describe another model, and loaders do without one.
 _NOT_COPIED = (GRAPH_FILE, _TEXT_GRAPH_FILE, "fingerprint.pb")
 
 
 def has_graph(path: str) -> bool:
-    return any(gfile.exists(join(path, name)) for name in (GRAPH_FILE, _TEXT_GRAPH_FILE))
+    return any(files.exists(join(path, name)) for name in (GRAPH_FILE, _TEXT_GRAPH_FILE))
 
 
 class SavedModelFolder:
@@ -32,10 +31,10 @@ class SavedModelFolder:
 
     def __init__(self, path: files.Path, tags: Sequence[str]) -> None:
         self.path = files.checked(path)
-        with files.reading(self.path):
-            if not gfile.isdir(self.path) or not has_graph(self.path):
-                raise GraphEditError(f"{self.path} {_what_it_is(self.path)}")
-        metas = self._parse().meta_graphs
+        if not files.is_folder(self.path) or not has_graph(self.path):
+            raise GraphEditError(f"{self.path} {_what_it_is(self.path)}")
+        self.model = self._parse()
+        metas = self.model.meta_graphs
         chosen = [meta for meta in metas if set(meta.meta_info_def.tags) == set(tags)]
         tag_sets = [",".join(meta.meta_info_def.tags) for meta in metas]
         if not chosen:
@@ -47,7 +46,7 @@ class SavedModelFolder:
         self.other_tags = [text for text in tag_sets if set(text.split(",")) != set(tags)]
 
     def _parse(self) -> SavedModel:
-        binary = gfile.exists(join(self.path, GRAPH_FILE))
+        binary = files.exists(join(self.path, GRAPH_FILE))
         path, model = join(self.path, GRAPH_FILE if binary else _TEXT_GRAPH_FILE), SavedModel()
         damaged = GraphEditError(f"{path} is cut short or damaged. Copy or export the model again")
         try:
@@ -71,7 +70,7 @@ class SavedModelFolder:
         prefix = join(self.path, CHECKPOINT)
         if not self.meta.saver_def.restore_op_name:
             return None
-        if not gfile.exists(f"{prefix}.index"):
+        if not files.exists(f"{prefix}.index"):
             raise GraphEditError(
                 f"the checkpoint is missing: there is no {prefix}.index. Copy the whole SavedModel "
                 "folder, with its variables"
@@ -108,18 +107,16 @@ def fingerprint(meta: MetaGraphDef, folder: SavedModelFolder | None) -> str:
 
 def _what_it_is(path: str) -> str:
     export = "Export a SavedModel (in Keras, model.export('folder')) and pass that folder"
-    if gfile.exists(f"{path}.index") or path.endswith(".index"):
+    if files.exists(f"{path}.index") or path.endswith(".index"):
         return f"is a checkpoint, which has weights but no graph. {export}"
-    if not gfile.exists(path):
+    if not files.exists(path):
         return f"does not exist. Pass the folder that holds {GRAPH_FILE}"
-    if not gfile.isdir(path):
+    if not files.is_folder(path):
         if path.endswith((".keras", ".h5", ".hdf5")):
             return f"is a Keras file, not a SavedModel. {export}"
         return f"is a file. Pass the folder that holds {GRAPH_FILE}"
-    names = [name.rstrip("/") for name in gfile.listdir(path)]
-    if models := [
-        name for name in names if gfile.isdir(join(path, name)) and has_graph(join(path, name))
-    ]:
+    names = files.listing(path)
+    if models := [name for name, inner in names.items() if inner and has_graph(join(path, name))]:
         newest = max(models, key=lambda name: (name.isdigit(), len(name), name))
         return f"is a parent folder of versions. Pass one, such as {join(path, newest)}"
     if any(name.endswith(".index") for name in names):

@@ -3,20 +3,19 @@
 import contextlib
 import os
 import secrets
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 
-import tensorflow as tf
-
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError
-from graphedit.core.files import gfile, join
-from graphedit.savedmodel.folder import GRAPH_FILE, has_graph
-from graphedit.savedmodel.record import RECORD_FILE, ConversionRecord, read_record
+from graphedit.core.files import join
+from graphedit.savedmodel.folder import has_graph
+from graphedit.savedmodel.record import GRAPH_FILE, RECORD_FILE, ConversionRecord, read_record
+from graphedit.savedmodel.version_folders import STAGING
 
 ID_FILE = "embed_name_to_ids.txt"
-_STAGING = ".graphedit-staging-"  # Not a number, so TensorFlow Serving does not try to load it.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -27,7 +26,7 @@ class OutputFolder:
         self.folder = files.checked(folder)
         self.path = join(self.folder, version)
         self._local = files.is_local(self.folder)
-        if source and f"{_absolute(self.folder)}/".startswith(f"{_absolute(source)}/"):
+        if source and f"{files.absolute(self.folder)}/".startswith(f"{files.absolute(source)}/"):
             raise GraphEditError(
                 f"--output_dir {self.folder} is inside the source model, which is never changed. "
                 "Choose another folder"
@@ -35,29 +34,26 @@ class OutputFolder:
 
     def holds(self, record: ConversionRecord) -> bool:
         """Whether this very version is already there. Other content under its name is an error."""
-        with files.reading(self.path):
-            if not gfile.exists(self.path) or (
-                gfile.isdir(self.path) and not gfile.listdir(self.path)
-            ):
+        if not files.exists(self.path):
+            return False
+        if files.is_folder(self.path):
+            found = read_record(self.path)
+            if has_graph(self.path):
+                if found == record:
+                    return True
+            elif found:  # Half of an earlier try, which no server can have loaded.
+                if not self._local and (found.stem, found.source) == (record.stem, record.source):
+                    return False
+            elif all(name.endswith(files.DRAFT_ENDING) for name in files.walk(self.path)):
                 return False
-            ours = gfile.isdir(self.path) and read_record(self.path) == record
-            if ours and (has_graph(self.path) or not self._local):
-                return has_graph(self.path)  # An object store may hold half of an earlier try.
         raise GraphEditError(
             f"{self.path} exists with other content, and a version never changes. Choose another "
             "--model_version or --output_dir"
         )
 
     def require_writable(self) -> None:
-        probe = join(self.folder, _STAGING + secrets.token_hex(4))
-        with files.writing(self.folder):
-            gfile.makedirs(self.folder)
-            try:
-                with gfile.GFile(probe, "wb") as file:
-                    file.write(b"probe")
-            finally:
-                with contextlib.suppress(tf.errors.NotFoundError):
-                    gfile.remove(probe)
+        files.write(probe := join(self.folder, STAGING + secrets.token_hex(4)), b"probe")
+        files.remove(probe)
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[str]:
@@ -65,25 +61,24 @@ class OutputFolder:
         if self._local:
             self._remove_abandoned()
         path = join(
-            self.folder if self._local else tempfile.gettempdir(), _STAGING + secrets.token_hex(4)
+            self.folder if self._local else tempfile.gettempdir(), STAGING + secrets.token_hex(4)
         )
         try:
             yield path
         finally:
-            with contextlib.suppress(tf.errors.OpError):
-                gfile.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)
 
     def _remove_abandoned(self) -> None:
         """What a killed run left. A recent one may belong to a run that is still going."""
-        with contextlib.suppress(OSError, tf.errors.OpError):
+        with contextlib.suppress(OSError):
             for entry in os.scandir(self.folder):
-                idle = entry.name.startswith(_STAGING) and time.time() - entry.stat().st_mtime
+                idle = entry.name.startswith(STAGING) and time.time() - entry.stat().st_mtime
                 if idle > _ABANDONED_AFTER_SECONDS:
-                    gfile.rmtree(entry.path)
+                    shutil.rmtree(entry.path, ignore_errors=True)
 
     def write_id_file(self, content: bytes) -> None:
         path = join(self.folder, ID_FILE)
-        if not gfile.exists(path) or files.read(path) != content:
+        if not files.exists(path) or files.read(path) != content:
             with files.replacing(path) as file:
                 file.write(content)
 
@@ -91,11 +86,7 @@ class OutputFolder:
         if self.holds(record):
             return  # Another run with the same content was quicker.
         if not self._local:
-            # No atomic rename. The record marks the folder as ours; the graph makes it a model.
-            for name in sorted(
-                files.walk(staged), key=lambda n: (n != RECORD_FILE, n == GRAPH_FILE)
-            ):
-                files.write(join(self.path, name), files.blocks(join(staged, name)))
+            self._copy(staged)
             return
         with files.writing(self.path):
             for name in files.walk(staged):
@@ -107,6 +98,20 @@ class OutputFolder:
                 if not self.holds(record):
                     raise
 
-
-def _absolute(path: str) -> str:
-    return os.path.realpath(path) if files.is_local(path) else path
+    def _copy(self, staged: str) -> None:
+        """A store cannot rename. The record marks a folder as ours, and the graph as a model."""
+        others = [name for name in files.walk(staged) if name not in (RECORD_FILE, GRAPH_FILE)]
+        try:
+            files.remove(self.path)
+            for name in (RECORD_FILE, *others, GRAPH_FILE):
+                content = files.blocks(join(staged, name))
+                if name in others:
+                    files.write(join(self.path, name), content)
+                    continue
+                with files.replacing(join(self.path, name)) as file:
+                    file.writelines(content)
+        except BaseException:
+            with contextlib.suppress(GraphEditError):
+                if not has_graph(self.path):
+                    files.remove(self.path)
+            raise

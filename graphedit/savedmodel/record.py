@@ -8,6 +8,7 @@ from graphedit.core import files
 from graphedit.core.errors import GraphEditError
 from graphedit.core.options import KEYS, PACKED
 
+GRAPH_FILE, CHECKPOINT = "saved_model.pb", "variables/variables"
 RECORD_FILE = "assets.extra/graphedit.json"
 _FORMATS = {KEYS: 1, PACKED: 2}  # By layout: the first release still reads what it could write.
 _ADDED_IN_FORMAT_2 = {"layout": KEYS, "vocabularies": []}
@@ -31,6 +32,10 @@ class ConversionRecord:
     layout: str = KEYS
     vocabularies: list[str] = dataclasses.field(default_factory=list)
 
+    @property
+    def stem(self) -> str:
+        return self.key_prefix + self.version
+
     def to_bytes(self) -> bytes:
         unsaid = _ADDED_IN_FORMAT_2 if self.layout == KEYS else {}
         fields = {name: value for name, value in vars(self).items() if name not in unsaid}
@@ -39,7 +44,7 @@ class ConversionRecord:
 
 def read_record(folder: str) -> ConversionRecord | None:
     path = files.join(folder, RECORD_FILE)
-    if not files.gfile.exists(path):
+    if not files.exists(path):
         return None
     try:
         fields = {**_ADDED_IN_FORMAT_2, **json.loads(files.read(path))}

@@ -1,18 +1,15 @@
 """Writes a checkpoint without the moved tables, copying the rest as a stream."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from functools import partial
 
 import google_crc32c
 import tensorflow as tf
-from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto
 
-from graphedit.core import files
 from graphedit.core.checksums import masked
-from graphedit.core.tables import CheckpointEdit, Shape, TensorInfo
-from graphedit.savedmodel.checkpoint import Checkpoint, encode_key
-from graphedit.savedmodel.index_file import write_index
+from graphedit.core.tables import CheckpointEdit, Shape, Table, TensorInfo
+from graphedit.savedmodel.checkpoint import Checkpoint, NewTensor
 from graphedit.savedmodel.rows import ModelRows
 
 
@@ -30,7 +27,7 @@ def _new_entry(dtype: str, shape: Shape, data: bytes) -> BundleEntryProto:
     )
 
 
-def _blank(info: TensorInfo) -> tuple[BundleEntryProto, bytes]:
+def _blank(info: TensorInfo) -> NewTensor:
     """Four rows of zeros or empty strings: a dense hash table cannot be restored with fewer."""
     count = math.prod(shape := (4, *info.shape[1:]))
     if info.dtype != "string":
@@ -44,34 +41,14 @@ def _blank(info: TensorInfo) -> tuple[BundleEntryProto, bytes]:
 
 
 def write_shrunk(source: Checkpoint, edit: CheckpointEdit, prefix: str) -> None:
-    header = BundleHeaderProto(num_shards=1, version=source.header.version)
-    index = {b"": header.SerializeToString()}
+    def empty(dtype: str, shape: Shape) -> NewTensor:
+        return _new_entry(dtype, shape, b""), b""
 
-    def entries() -> Iterator[tuple[bytes, BundleEntryProto, Iterator[bytes]]]:
-        for key in sorted(source.tensors.keys() - edit.dropped):
-            index[encode_key(key)] = source.index[encode_key(key)]  # It may list slices.
-            for piece in source.pieces[key]:
-                blocks = source.read_piece(key, piece, itertools.repeat(files.BLOCK_BYTES))
-                yield piece.index_key, piece.entry, blocks
-        for key, (dtype, shape) in edit.emptied.items():
-            yield encode_key(key), _new_entry(dtype, shape, b""), iter(())
-        for key in sorted(edit.cleared):
-            entry, data = _blank(source.tensors[key])
-            yield encode_key(key), entry, iter([data])
-        for key, table in edit.sorted_keys.items():
-            data = ModelRows(source).sorted_keys(table).tobytes()
-            shape = (table.rows, *source.tensors[key].shape[1:])
-            yield encode_key(key), _new_entry("int64", shape, data), iter([data])
+    def sorted_keys(key: str, table: Table) -> NewTensor:
+        data = ModelRows(source).sorted_keys(table).tobytes()
+        return _new_entry("int64", (table.rows, *source.tensors[key].shape[1:]), data), data
 
-    def data() -> Iterator[bytes]:
-        offset = 0
-        for key, original, blocks in entries():
-            entry = BundleEntryProto()
-            entry.CopyFrom(original)
-            entry.shard_id, entry.offset = 0, offset
-            index[key] = entry.SerializeToString()
-            offset += entry.size
-            yield from blocks
-
-    files.write(f"{prefix}.data-00000-of-00001", data())
-    files.write(f"{prefix}.index", write_index(index))
+    new = {key: partial(empty, *looks) for key, looks in edit.emptied.items()}
+    new |= {key: partial(_blank, source.tensors[key]) for key in sorted(edit.cleared)}
+    new |= {key: partial(sorted_keys, key, table) for key, table in edit.sorted_keys.items()}
+    source.write_copy(source.tensors.keys() - edit.dropped, new, prefix)

@@ -16,7 +16,7 @@ _RANK = r"_rank\d+_size\d+"
 def add_table_files(checkpoint: Checkpoint, table: TableFiles) -> None:
     """From then on they are two of the checkpoint's tensors."""
     folder = files.join(checkpoint.prefix.rpartition("/")[0], "TFRADynamicEmbedding")
-    there = files.walk(folder) if files.gfile.exists(folder) else []
+    there = files.walk(folder) if files.exists(folder) else []
     # Saved by several workers, a shard is spread over a file from each.
     spread = re.compile(f"{re.escape(re.sub(_RANK, '', table.name))}{_RANK}-keys")
     names = [n for n in there if n == f"{table.name}-keys"] or list(filter(spread.fullmatch, there))

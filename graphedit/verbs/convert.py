@@ -40,6 +40,7 @@ def convert(
     min_vocabulary: int = 50_000,
     op_library: Names = (),
     base_version: str | int | None = None,
+    delta: bool = False,
     skip_upload: bool = False,
     max_upload_mb_per_s: float | None = None,
     replica_wait_s: float = 60,
@@ -49,10 +50,16 @@ def convert(
     seed: int = 0,
     synthetic: bool = False,
     input_map: Mapping[str, str] | None = None,
+    input_default: Mapping[str, Any] | None = None,
+    columns: Names = (),
+    separator: str | None = None,
+    encoding: str = "utf-8",
     signature: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     smoke_only: bool = False,
+    reference: str = "auto",
+    label_column: str | None = None,
 ) -> ConvertReport:
     """Moves a SavedModel's tables to Redis and writes the small model to `output_dir`/<version>.
 
@@ -72,6 +79,7 @@ def convert(
         layout: "keys" for a Redis key a row, or "packed" for many, which takes less memory.
         min_vocabulary: Under "packed", vocabularies move from this many entries.
         base_version: Uploads only the rows that differ from this version's.
+        delta: Chooses that base itself, or uploads the version whole if a delta would not pay.
         skip_upload: Writes the model, unverified, without reaching Redis.
         max_upload_mb_per_s: Spares a Redis that is serving.
         replica_wait_s: How long to wait for replicas to have the rows. 0 goes without.
@@ -80,9 +88,10 @@ def convert(
     """
     given = locals()
     sampling, redis = SampleOptions.of(given), RedisOptions.of(given)
-    if skip_upload and base_version is not None:
+    if skip_upload and (delta or base_version is not None):
         raise UsageError(
-            "--skip_upload cannot be combined with --base_version, which compares rows in Redis"
+            "--skip_upload cannot be combined with --base_version or --delta, which compare rows "
+            "in Redis"
         )
     if skip_upload and (synthetic or test_data_path is not None):
         raise UsageError(

@@ -1,16 +1,31 @@
-"""`drop`: deleting versions. It imports TensorFlow only if a folder has to be read."""
+"""`drop`: deleting versions, and their folders. It does not import TensorFlow."""
 
 import os
 from collections.abc import Sequence
 
+from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
 from graphedit.core.names import VersionKeys
 from graphedit.core.options import RedisOptions, VersionOptions
 from graphedit.core.reports import DropReport
+from graphedit.savedmodel.version_folders import (
+    VersionFolder,
+    older_folders,
+    stems_in,
+    version_folders,
+)
 from graphedit.store.redis.client import Client
-from graphedit.store.versions.cleanup import all_but_last, deltas_of, drop_version, needed_error
+from graphedit.store.versions.cleanup import (
+    all_but_last,
+    deltas_of,
+    drop_version,
+    mark_retired,
+    needed_error,
+)
 from graphedit.store.versions.manifest import (
     DROPPING,
+    PUBLISHED,
+    UPLOADED,
     Manifest,
     all_manifests,
     read_manifest,
@@ -28,11 +43,15 @@ def drop(
     keep_last: int | None = None,
     key_prefix: str = "",
     protect_dir: _Path | Sequence[_Path] = (),
+    prune_dir: _Path | None = None,
     yes: bool = False,
     store: str | None = None,
     time_out: int = 1500,
 ) -> DropReport:
-    """Deletes one version, or all but the last few of a prefix. Without `yes` it only lists."""
+    """Deletes one version, or all but the last few of a prefix. Without `yes` it only lists.
+
+    `prune_dir` loses the folders of older versions too. Their rows go at the next run.
+    """
     given = locals()
     redis, version = RedisOptions.of(given), VersionOptions.of(given).model_version
     if (model_version is None) == (keep_last is None):
@@ -41,19 +60,49 @@ def drop(
         raise UsageError(
             "drop needs --redis_url or --store: it never deletes from a default address"
         )
-    folders = [protect_dir] if isinstance(protect_dir, (str, os.PathLike)) else protect_dir
-    protected = {stem for folder in folders for stem in _held_by(folder, key_prefix)}
+    if prune_dir is not None and keep_last is None:
+        raise UsageError("--prune_dir needs --keep_last")
+    given_dirs = [protect_dir] if isinstance(protect_dir, (str, os.PathLike)) else protect_dir
+    pinned, pruned = [files.checked(d) for d in given_dirs], prune_dir and files.checked(prune_dir)
+    protected = {stem for folder in pinned for stem in stems_in(folder, key_prefix)}
     with Client.of(redis) as client:
+        older: list[VersionFolder] = []
         if keep_last is None:
             going, spared = _named(client, VersionKeys(key_prefix, version or ""), protected)
         else:
-            going, spared = all_but_last(all_manifests(client), key_prefix, keep_last, protected)
+            # Manifests first: a version has its folder before it is marked as published.
+            manifests = all_manifests(client)
+            ours = [manifest for manifest in manifests if manifest.key_prefix == key_prefix]
+            held = stems_in(pruned, key_prefix) if pruned else None
+            older = _older(pruned, key_prefix, keep_last, ours, pinned) if pruned else []
+            going, spared = all_but_last(manifests, key_prefix, keep_last, protected, held)
+            if pruned and yes:
+                for folder in older:
+                    folder.remove()
+                mark_retired(client, ours, stems_in(pruned, key_prefix))
         deleted = sum(drop_version(client, manifest) for manifest in going) if yes else 0
         prefixes = set() if going else {manifest.key_prefix for manifest in all_manifests(client)}
     # A forgotten prefix: it holds nothing, or not the version that was named.
     forgotten = key_prefix not in prefixes or keep_last is None
     others = sorted(prefixes - {key_prefix}) if forgotten else []
-    return DropReport([manifest.report() for manifest in going], spared, yes, deleted, others)
+    reports = [manifest.report() for manifest in going]
+    return DropReport(reports, spared, yes, deleted, others, [folder.path for folder in older])
+
+
+def _older(
+    folder: str, key_prefix: str, count: int, ours: list[Manifest], pinned: list[str]
+) -> list[VersionFolder]:
+    found = version_folders(folder, key_prefix)
+    if count and not found and any(manifest.counts for manifest in ours):
+        raise GraphEditError(
+            f"--prune_dir {folder} holds no version of the prefix {key_prefix!r}, so every version "
+            "in Redis would count as gone. Pass the --output_dir of the conversions"
+        )
+    digests = {f.record.stem: f.record.digest for f in found}
+    usable = (m for m in ours if m.state in (UPLOADED, PUBLISHED) and not m.partial)
+    served = {m.stem: m.created for m in usable if digests.get(m.stem) == m.digest}
+    kept = set(map(files.absolute, pinned))
+    return [f for f in older_folders(found, count, served) if files.absolute(f.path) not in kept]
 
 
 def _named(
@@ -76,20 +125,3 @@ def _named(
     if manifest.state != DROPPING and (deltas := deltas_of(manifest, all_manifests(client))):
         raise needed_error(manifest, deltas)
     return [manifest], {}
-
-
-def _held_by(folder: _Path, key_prefix: str) -> set[str]:
-    """The stems of the models in or below a folder."""
-    from graphedit.core import files
-    from graphedit.savedmodel.record import read_record
-
-    stems, stack = set(), [files.checked(folder)]
-    while stack:
-        if record := read_record(path := stack.pop()):
-            stems.add(record.key_prefix + record.version)
-            continue
-        with files.reading(path):
-            names = [name.rstrip("/") for name in files.gfile.listdir(path)]
-        stems.update(key_prefix + name for name in names)  # One that is being copied counts too.
-        stack += filter(files.gfile.isdir, (files.join(path, name) for name in names))
-    return stems

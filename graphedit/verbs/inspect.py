@@ -7,6 +7,7 @@ from graphedit.core.reports import InspectReport
 from graphedit.graph.analysis.footprint import process_bytes
 from graphedit.graph.analysis.trips import round_trips
 from graphedit.graph.ir.signatures import served_names
+from graphedit.savedmodel.listing import listed_size
 from graphedit.savedmodel.shrink import shrunk_size
 from graphedit.workflow.conversion import Destination, edit_model
 from graphedit.workflow.export import (
@@ -53,6 +54,7 @@ def inspect(
             rewritten.meta,
         )
         bytes_after = meta.ByteSize() + folder.size(folder.other_files(rewritten.unneeded_files))
+        bytes_after += sum(map(listed_size, rows.stored))
         if folder.checkpoint:
             bytes_after += shrunk_size(folder.checkpoint, rewritten.checkpoint)
     before, after = process_bytes(plan, meta)

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
-from graphedit.core.options import ModelOptions, Names, PredictOptions
+from graphedit.core.options import ModelOptions, Names, PredictOptions, RedisOptions
 from graphedit.core.progress import progress
 from graphedit.core.reports import PredictReport
-from graphedit.data.read import expand, is_path
+from graphedit.data.formats.opening import expand
+from graphedit.data.read import is_path
 from graphedit.data.write import Columns, arrow_tables, writer_for
 from graphedit.workflow.scoring import LoadedModel, load_for_scoring
 
@@ -37,10 +38,18 @@ class Predictor:
         embed_only: bool = False,
         batch_size: int | str = "auto",
         input_map: Mapping[str, str] | None = None,
+        input_default: Mapping[str, Any] | None = None,
+        columns: Names = (),
+        separator: str | None = None,
+        encoding: str = "utf-8",
         tags: Names = "serve",
         op_library: Names = (),
+        redis_url: str | None = None,
+        redis_passwd: str = "",
+        store: str | None = None,
+        time_out: int | None = None,
     ) -> None:
-        self._options = ModelOptions.of(locals()), PredictOptions.of(locals())
+        self._options = _options(locals())
         path = files.checked(saved_model_dir)
         self._path = os.path.abspath(path) if files.is_local(path) else path
         # Copies share it. A new Predictor loads anew, since the folder may have been replaced.
@@ -67,15 +76,25 @@ def predict(
     embed_only: bool = False,
     batch_size: int | str = "auto",
     input_map: Mapping[str, str] | None = None,
+    input_default: Mapping[str, Any] | None = None,
+    columns: Names = (),
+    separator: str | None = None,
+    encoding: str = "utf-8",
     tags: Names = "serve",
     op_library: Names = (),
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    store: str | None = None,
+    time_out: int | None = None,
 ) -> Any:
     """Adds a column for each of the model's outputs or, with `embed_only`, for each lookup.
 
     With `output`, streams to that file and returns a PredictReport. Otherwise a DataFrame, an
     Arrow table or a dict of arrays comes back as the same kind, and files as an Arrow table.
+    Without `redis_url` or `store`, the model finds its Redis as it would when served. The
+    arguments that say how to read rows are those of `verify`.
     """
-    options = ModelOptions.of(locals()), PredictOptions.of(locals())
+    options = _options(locals())
     path = None if output is None else files.checked(output)
     write = path and writer_for(path)
     if is_path(input) and path and os.path.realpath(path) in map(os.path.realpath, expand(input)):
@@ -90,9 +109,13 @@ def predict(
             )
         counts: list[int] = []
         write(_scored(model, input, counts))
-        return PredictReport(path, sum(counts), list(model.scorer.tensors), model.scorer.sizer.size)
+        return PredictReport(path, sum(counts), model.scorer.columns, model.scorer.sizer.size)
     finally:
         model.scorer.close()
+
+
+def _options(given: Mapping[str, Any]) -> tuple[ModelOptions, PredictOptions, RedisOptions]:
+    return ModelOptions.of(given), PredictOptions.of(given), RedisOptions.of(given)
 
 
 def _renamed(names: Any, results: Mapping[str, Any]) -> dict[Any, Any]:
@@ -123,7 +146,7 @@ def _in_memory(model: LoadedModel, data: Any) -> Any:
     scored = [results for _, results in model.scored(data)]
     results = {
         name: pa.concat_arrays([part[name] for part in scored] or [pa.nulls(0)])
-        for name in model.scorer.tensors
+        for name in model.scorer.columns
     }
     if isinstance(data, (pa.Table, pa.RecordBatch)):
         table = pa.table(data)

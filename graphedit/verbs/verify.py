@@ -1,6 +1,9 @@
 """`verify`: the check that `convert` runs, on its own."""
 
 import contextlib
+import dataclasses
+import functools
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +14,7 @@ from graphedit.core.progress import Notices
 from graphedit.core.reports import VerifyReport
 from graphedit.graph.analysis.converted import looked_up_tables
 from graphedit.graph.analysis.describe import describe_signatures
+from graphedit.graph.analysis.plan import Plan
 from graphedit.graph.analysis.vocabularies import known_keys
 from graphedit.graph.ir.model import Model
 from graphedit.runtime.library import load_custom_ops
@@ -20,10 +24,11 @@ from graphedit.savedmodel.record import require_record
 from graphedit.store.redis.address import op_variables
 from graphedit.store.redis.client import Client
 from graphedit.workflow.export import open_export, plan_export
-from graphedit.workflow.recorded import OtherOriginalError, plan_again, recorded_rows, serving_redis
+from graphedit.workflow.listed import serving_redis
+from graphedit.workflow.recorded import OtherOriginalError, plan_again, recorded_rows
+from graphedit.workflow.reference import reference_fields
 from graphedit.workflow.verification import (
     check_rows_instead,
-    original_for,
     prepare_sample,
     run_verification,
     tolerance_for,
@@ -46,10 +51,16 @@ def verify(
     seed: int = 0,
     synthetic: bool = False,
     input_map: Mapping[str, str] | None = None,
+    input_default: Mapping[str, Any] | None = None,
+    columns: Names = (),
+    separator: str | None = None,
+    encoding: str = "utf-8",
     signature: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     smoke_only: bool = False,
+    reference: str = "auto",
+    label_column: str | None = None,
 ) -> VerifyReport:
     """Compares a converted model with its original. A difference is in the report, not raised.
 
@@ -61,9 +72,13 @@ def verify(
         stratify_by, group_weighting: Columns whose every group is sampled, and each group's share.
         synthetic: Makes up rows from the signature.
         input_map: The column for each input whose name is not its column's.
+        input_default: By an input's name or a glob, the value for its gaps or its absent column.
+        columns, separator, encoding: Names for a file without a header, and how to read its text.
         signature: Checks only this one.
         atol, rtol: The tolerance for floats. By default, float rounding or the stored format's.
         smoke_only: Runs the converted model without loading the original.
+        reference: "streamed" reads the original's rows on demand. "auto" does if they do not fit.
+        label_column: Labels of 0 and 1, for AUC and log loss before and after.
     """
     given = locals()
     options, redis, model = SampleOptions.of(given), RedisOptions.of(given), ModelOptions.of(given)
@@ -77,10 +92,18 @@ def verify(
             raise GraphEditError(
                 f"{saved_model_dir} is already converted. Pass the original as --saved_model_dir"
             )
-        original = open_export(saved_model_dir, model)
+        # Only packed hash tables may have string keys. No vocabulary's buckets are needed.
+        layout = dataclasses.replace(model, layout=record.layout, min_vocabulary=sys.maxsize)
+        original = open_export(saved_model_dir, layout)
     specs, known = describe_signatures(Model((original or converted).meta)), {}
+
+    @functools.cache
+    def whole_plan() -> Plan:
+        assert original
+        return plan_export(original)
+
     if synthetic and original:
-        plan = plan_export(original)
+        plan = whole_plan()
         known = known_keys(plan.trace, plan.origins, plan.surveys)
     folder = original.folder if original and original.folder else converted
     sizes = looked_up_tables(converted.meta).values()
@@ -101,7 +124,7 @@ def verify(
                     raise
                 notices.add(f"the stored rows were not checked: {error}")
         job = VerificationJob(
-            **original_for(original, options),
+            **stack.enter_context(reference_fields(original, whole_plan, options)),
             converted=converted.path,
             tags=model.tags,
             tables=record.tables,
@@ -112,5 +135,5 @@ def verify(
         report = run_verification(job, op_variables(redis, record.store), rows, client)
         if original and rows and client and not original.is_loadable:
             check_rows_instead(report, rows, client)
-    report.warnings += notices
+    report.warnings += [*notices, *(original.notices if original else ())]
     return report

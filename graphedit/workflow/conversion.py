@@ -22,7 +22,9 @@ from graphedit.store.redis.client import Client
 from graphedit.store.rows.stored import VersionRows
 from graphedit.store.versions.bases import root_base
 from graphedit.store.versions.claim import Claim
+from graphedit.store.versions.manifest import read_version
 from graphedit.store.versions.publish import new_claim, upload_version
+from graphedit.workflow.auto_delta import delta_if_it_pays, earlier_base
 from graphedit.workflow.export import OpenedExport, rows_of_plan
 from graphedit.workflow.recorded import recorded_rows
 
@@ -35,6 +37,11 @@ class Destination:
     base_keys: VersionKeys | None
     redis: RedisOptions
     url: str  # As the model records it. Empty for a named store, which needs no address yet.
+    chooses_base: bool = False
+
+    @property
+    def may_be_delta(self) -> bool:
+        return self.chooses_base or self.base_keys is not None
 
 
 @dataclass(frozen=True)
@@ -72,9 +79,8 @@ def choose_destination(
         export.notices.add(
             f"version {name!r} is not a number, so TensorFlow Serving will skip its folder"
         )
-    return Destination(
-        keys, None if base is None else VersionKeys(keys.key_prefix, base), redis, url
-    )
+    base_keys = None if base is None else VersionKeys(keys.key_prefix, base)
+    return Destination(keys, base_keys, redis, url, version.delta)
 
 
 def edit_model(export: OpenedExport, plan: Plan, destination: Destination) -> EditedModel:
@@ -127,29 +133,34 @@ def upload_model(edited: EditedModel, output: OutputFolder | None = None) -> Upl
     export, plan, to = edited.export, edited.plan, edited.destination
     if any(not part.constant for table in plan.tables for part in table.parts):
         export.rows.require_checkpoint()
-    earlier = (
-        read_record(output.path) if output and to.base_keys and has_graph(output.path) else None
-    )
-    if output and not to.base_keys:
+    earlier = read_record(output.path) if output and has_graph(output.path) else None
+    if output and not to.may_be_delta:
         output.holds(record_of(edited))
     with Client.of(to.redis) as client:
-        base, repeated = None, bool(earlier and earlier.base_version)
-        if output and earlier and repeated:
-            folder = SavedModelFolder(output.path, export.options.tags)
+        base, base_keys, repeated = None, to.base_keys, False
+        if output and earlier and earlier.base_version and to.may_be_delta:
+            folder, repeated = SavedModelFolder(output.path, export.options.tags), True
             rows, base = recorded_rows(client, export, plan, folder, earlier)
-            edited = _with(edited, rows, earlier.base_version, earlier.base_digest)
-        elif to.base_keys:
-            base = root_base(client, to.base_keys, plan.layout)
+            edited, base_keys = _with(edited, rows, earlier.base_version, earlier.base_digest), None
+        elif to.chooses_base and not earlier:
+            if claimed := read_version(client, to.keys):
+                base_keys = earlier_base(client, plan, claimed)
+            elif delta := delta_if_it_pays(client, export, plan, to.keys, output):
+                rows, base = delta
+                edited = _with(edited, rows, base.version, base.digest)
+        if base_keys:
+            base = root_base(client, base_keys, plan.layout)
             rows = rows_of_plan(export, plan, to.keys, base.digest)
             edited = _with(edited, rows, base.version, base.digest)
-        if output and to.base_keys:
+        if output and to.may_be_delta:
             output.holds(record_of(edited))
         claim = new_claim(client, edited.rows, base, time.time())
         with undoing(claim, export.notices):
+            steps = {"compare": base_keys is not None, "mend_base": repeated}
             rows, written = upload_version(
-                claim, edited.rows, base, not repeated, to.redis, export.notices.add
+                claim, edited.rows, base, to.redis, export.notices.add, **steps
             )
-            if to.base_keys:
+            if edited.base_version:
                 rewritten = _rewrite(export, plan, to, rows)
                 edited = dataclasses.replace(edited, rows=rows, rewritten=rewritten)
     return UploadedModel(edited, claim, written)

@@ -1,6 +1,7 @@
 """The last steps: writing the model under another name, verifying it as reloaded, renaming it."""
 
 import contextlib
+import dataclasses
 from dataclasses import dataclass
 
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -11,19 +12,20 @@ from graphedit.core.inputs import Sample
 from graphedit.core.options import SampleOptions
 from graphedit.core.progress import log
 from graphedit.core.reports import VerifyReport
+from graphedit.graph.analysis.converted import feeding_vocabularies
 from graphedit.graph.analysis.describe import describe_signatures, graph_text
 from graphedit.graph.analysis.vocabularies import known_keys
 from graphedit.runtime.verification import VerificationJob
-from graphedit.savedmodel.folder import CHECKPOINT, GRAPH_FILE
 from graphedit.savedmodel.keras_settings import KERAS_FILE, without_layers
+from graphedit.savedmodel.listing import LISTING_FILE, listing_bytes
 from graphedit.savedmodel.output import ID_FILE, OutputFolder
-from graphedit.savedmodel.record import RECORD_FILE, ConversionRecord
+from graphedit.savedmodel.record import CHECKPOINT, GRAPH_FILE, RECORD_FILE, ConversionRecord
 from graphedit.savedmodel.shrink import write_shrunk
 from graphedit.store.redis.client import Client
 from graphedit.workflow.conversion import EditedModel, UploadedModel, record_of, undoing
+from graphedit.workflow.reference import choose_reference, reference_fields
 from graphedit.workflow.verification import (
     check_rows_instead,
-    original_for,
     prepare_sample,
     run_verification,
     tolerance_for,
@@ -52,7 +54,9 @@ def sample_for(edited: EditedModel, options: SampleOptions) -> Sample | None:
         return None
     specs, rows = describe_signatures(plan.trace.model), [c.shape[0] for c in plan.candidates]
     known = known_keys(plan.trace, plan.origins, plan.surveys) if options.synthetic else {}
-    return prepare_sample(options, specs, export.folder, rows, known, export.notices.add)
+    if sample := prepare_sample(options, specs, export.folder, rows, known, export.notices.add):
+        choose_reference(export, lambda: plan, options)  # To refuse before the upload.
+    return sample
 
 
 def write_graph_texts(edited: EditedModel, folder: str) -> None:
@@ -120,6 +124,11 @@ def write_model(edited: EditedModel, record: ConversionRecord, ids: bytes, folde
     tags = model.meta_graphs[0].meta_info_def.tags
     tags[:] = list(tags) or export.options.tags
     files.write(files.join(folder, "assets", ID_FILE), ids)
+    feeding = feeding_vocabularies(rewritten.model)
+    tables = [
+        dataclasses.replace(t, vocabulary=feeding.get(t.stored.name)) for t in edited.rows.listed
+    ]
+    files.write(files.join(folder, LISTING_FILE), listing_bytes(record.digest, tables))
     files.write(files.join(folder, RECORD_FILE), record.to_bytes())
     files.write(files.join(folder, GRAPH_FILE), model.SerializeToString(deterministic=True))
 
@@ -134,19 +143,20 @@ def verify_model(
 ) -> VerifyReport:
     log.info("verifying in a separate process")
     export, rows = edited.export, edited.rows if client and sample else None
-    job = VerificationJob(
-        **original_for(export, options),
-        converted=converted,
-        tags=list(export.meta.meta_info_def.tags) or export.options.tags,
-        tables=[table.name for table in edited.plan.embeddings],
-        sample=sample,
-        tolerance=tolerance_for(options, rows),
-        reaches_redis=client is not None,
-        op_library=op_path,
-        custom_ops=export.options.op_library,
-    )
-    environment = client.address.environment() if client else {}
-    report = run_verification(job, {**environment, "GRAPHEDIT_TIMEOUT_MS": ""}, rows, client)
+    environment = {**(client.address.environment() if client else {}), "GRAPHEDIT_TIMEOUT_MS": ""}
+    with reference_fields(export if sample else None, lambda: edited.plan, options) as reference:
+        job = VerificationJob(
+            **reference,
+            converted=converted,
+            tags=list(export.meta.meta_info_def.tags) or export.options.tags,
+            tables=[table.name for table in edited.plan.embeddings],
+            sample=sample,
+            tolerance=tolerance_for(options, rows),
+            reaches_redis=client is not None,
+            op_library=op_path,
+            custom_ops=export.options.op_library,
+        )
+        report = run_verification(job, environment, rows, client)
     if client and not export.is_loadable:
         check_rows_instead(report, edited.rows, client)
     return report

@@ -12,13 +12,12 @@ from graphedit.core.reports import VerifyReport
 from graphedit.core.text import counted
 from graphedit.data.sample import make_sample
 from graphedit.data.synthetic import IdSupply
-from graphedit.runtime.child import require_memory_for, run_in_child
+from graphedit.runtime.child import run_in_child
 from graphedit.runtime.compare import Tolerance, size_of
 from graphedit.runtime.verification import VerificationJob
 from graphedit.savedmodel.folder import SavedModelFolder
 from graphedit.store.redis.client import Client
 from graphedit.store.rows.stored import VersionRows
-from graphedit.workflow.export import OpenedExport
 
 
 def prepare_sample(
@@ -29,12 +28,8 @@ def prepare_sample(
     known_keys: Mapping[str, Sequence[Any]],
     notify: Callable[[str], None],
 ) -> Sample | None:
-    """Reads the rows, and refuses a comparison for which the original would not fit in memory."""
     id_limit = min((rows for rows in table_rows if rows > 1), default=1 if not known_keys else 1000)
-    sample = make_sample(options, specs, folder.path, IdSupply(id_limit, known_keys), notify)
-    if sample and not options.smoke_only:
-        require_memory_for(folder.size())
-    return sample
+    return make_sample(options, specs, folder.path, IdSupply(id_limit, known_keys), notify)
 
 
 def tolerance_for(
@@ -68,14 +63,6 @@ def run_verification(
         if report.errors:
             report.passed, report.verdict = False, report.errors[0]
     return report
-
-
-def original_for(export: OpenedExport | None, options: SampleOptions) -> dict[str, Any]:
-    """The job's fields that say what the converted model is compared with."""
-    if not export or options.smoke_only or not export.is_loadable:
-        return {"original": None}
-    meta = export.meta.SerializeToString() if export.gained_signatures else None
-    return {"original": export.where, "original_meta": meta}
 
 
 def check_rows_instead(report: VerifyReport, rows: VersionRows, client: Client) -> None:

@@ -1,7 +1,11 @@
 """Files as users save them give the clean file's rows, or a message that names the cause."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -17,6 +21,7 @@ from graphedit.core.inputs import FeatureSpec, InputSpec, SignatureSpec
 from graphedit.core.options import SampleOptions
 from graphedit.data.choose import allocate
 from graphedit.data.sample import make_sample
+from graphedit.data.synthetic import IdSupply
 
 BIG = 2**63 - 1
 SPEC = SignatureSpec(
@@ -36,11 +41,39 @@ COLUMNS = {
 }
 FEEDS = {**COLUMNS, "code": [b"007", "é, x".encode()], "price": [[1.5], [-2]]}
 CSV = f'user_id,code,price,seen\n{BIG},007,1.5,"[1, 2]"\n5,"é, x",-2,"[3,4]"\n'
-JSONL = "".join(json.dumps({n: c[i] for n, c in COLUMNS.items()}) + "\n" for i in range(2))
+RECORDS = [{name: column[i] for name, column in COLUMNS.items()} for i in range(2)]
+JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def arrow_file(new_writer):
+    table = pa.table({**COLUMNS, "code": pa.array(COLUMNS["code"]).dictionary_encode()})
+    with new_writer(buffer := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    return buffer.getvalue()
+
+
+PACKED = {
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
+    "bzip2": bz2.compress(CSV.encode()),
+    "xz": lzma.compress(CSV.encode()),
+    "zstd": pa.compress(CSV.encode(), "zstd", asbytes=True),
+    "zip": zipped(**{"rows.csv": CSV, "__MACOSX/._rows.csv": "\0"}),
+    "arrow": arrow_file(pa.ipc.new_file),
+    "parquet in zstd": pa.compress(arrow_file(pq.ParquetWriter), "zstd", asbytes=True),
+}
 
 
 def sample(data, spec=SPEC, **options):
-    return make_sample(SampleOptions(data, **options), {spec.name: spec}, "", 10, print)
+    return make_sample(
+        SampleOptions(data, **options), {spec.name: spec}, "", IdSupply(10, {}), print
+    )
 
 
 def feeds(data, spec=SPEC, **options):
@@ -69,7 +102,16 @@ def file(tmp_path):
         CSV.replace("user_id,code", '"User ID", CODE '),
         f";seen;price;code;user_id;more\n0;[1,2];1,5;007;{BIG};x\n1;[3,4];-2;é, x;5.0;y\n",
         f"user_id\tcode\tprice\tseen\n{BIG}\t007\t1.5\t[1,2]\n5\té, x\t-2\t[3,4]\n",
-        gzip.compress(CSV.encode(), mtime=0),
+        *PACKED.values(),
+        arrow_file(pa.ipc.new_stream),
+        CSV.replace("[1, 2]", "[1 2]").replace("[3,4]", "[np.int64(3), np.int64(4)]"),
+        CSV.replace("\n5,", "\n5.0E0,").replace("[1, 2]", "[1. 2.]"),
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2),
+        "".join(json.dumps(record, indent=2) for record in RECORDS),
+        json.dumps({"signature_name": "s", "instances": RECORDS}, indent=2),
+        json.dumps({"inputs": COLUMNS}).replace('"007"', '{"b64": "MDA3"}'),
+        "\n".join(json.dumps({"instances": [record]}) for record in RECORDS),
         JSONL,
         "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
         JSONL.replace(str(BIG), f'"{BIG}"').replace("user_id", "USER_ID", 1),
@@ -113,16 +155,25 @@ def test_input_map(file):
         (CSV.replace("\n5,", "\n9.2E+18,"), "line 3, column 'user_id'"),
         (CSV.replace("\n5,", "\n0x10,"), "line 3, column 'user_id'"),
         (CSV.replace("\n5,", f"\n{BIG + 1},"), "does not fit int64"),
-        (CSV.replace("1.5", ""), "line 2, column 'price': an empty value"),
+        (CSV.replace("1.5", ""), "line 2, column 'price': an empty value.*--input_default price="),
+        (CSV.replace("\n5,", "\nNA,"), "line 3, column 'user_id'.*--input_default"),
+        (CSV.replace("\n5,", f"\n{2**53}.0,"), "lost digits"),
+        (CSV.replace("\n5,", "\n9.007199254740992E15,"), "lost digits"),
+        (CSV.partition("\n")[2], "--columns"),
+        (CSV.replace(",", "::"), "--separator"),
+        (CSV.encode("utf-16-le"), "--encoding"),
+        (json.dumps(RECORDS, indent=1)[:-3], "line 19 is not valid JSON"),
+        (json.dumps({"instances": [1]}), "values without names"),
+        (b"Obj\x01", "an Avro file"),
+        *((packed[:-9], "cut short") for packed in PACKED.values()),
         (CSV.replace("1.5", "1e99"), "does not fit float32"),
         (CSV.replace("[3,4]", "[3,4,5]"), r"line 3, column 'seen': .* takes shape \[2\]"),
         (CSV.replace('"é, x"', "é, x"), "line 3 has 5 fields"),
         (CSV.replace("price", "cost"), "no column for 'price'.* It has 'user_id', 'code', 'cost'"),
         (CSV.replace("seen", "price"), "more than one column could be 'price'"),
         (CSV[:-3], "line 3 is not valid CSV"),
-        (CSV.encode("utf-16"), "not UTF-8"),
-        (CSV.encode("latin-1"), "not UTF-8"),
-        (gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
+        (CSV.encode("utf-16"), "not UTF-8.*--encoding"),
+        (CSV.encode("latin-1"), "not UTF-8.*--encoding"),
         (JSONL[:-5], "line 2 is not valid JSON"),
         (JSONL.replace('"007"', "null"), "line 1, column 'code': an empty value"),
         ("", "has no rows"),
@@ -220,7 +271,7 @@ def test_a_row_that_repeats_the_inputs_name_is_no_header(file):
 def test_lists_of_strings_as_pandas_and_numpy_write_them(file):
     rows = file(pd.DataFrame({"word": [["a", "it's"], "[CLS]"]}).to_csv())
     assert feeds(rows, WORDS) == {"word": [[b"a", b"it's"], [b"[CLS]"]]}
-    for cell in (np.array(["a", "b"]), "[" * 600 + "]" * 600):
+    for cell in (np.array(["a"] * 2000), "[a, b]", "[" * 600 + "]" * 600):
         with pytest.raises(GraphEditError, match="line 2, column 'word'"):
             sample(file(pd.DataFrame({"word": [cell]}).to_csv()), WORDS)
 
@@ -256,3 +307,118 @@ def test_spark_folders_long_cells_and_stray_quotes(file, tmp_path):
         sample(file('n\tword\n1\t"best\n2\ttv 55"\n'), WORD)
     with pytest.raises(GraphEditError, match="'word' is a single value"):
         sample({"word": "cat"}, WORD)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", "::", "\x01", " | "])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("header", [True, False])
+def test_columns_separators_and_encodings(file, separator, encoding, header):
+    lines = [list(COLUMNS)] * header + [[f'"{v}"' for v in r.values()] for r in RECORDS]
+    rows = file("".join(separator.join(line) + "\n" for line in lines).encode(encoding))
+    given = {"separator": separator if len(separator) > 1 or separator == "\x01" else None}
+    assert feeds(rows, encoding=encoding, columns=list(COLUMNS), **given) == FEEDS
+    assert not header or feeds(rows, encoding=encoding, **given) == FEEDS
+
+
+@pytest.mark.parametrize("mark", ["", " ", "NA", "NaN", "null", "None", "\\N", "<NA>", "#N/A"])
+def test_a_default_fills_gaps_and_absent_columns(file, mark):
+    rows = file(f"user_id,code,price\n{mark},,{mark}\n7,NA,2.5\n{mark},\\N,{mark}\n")
+    defaults = {"*": "0", "code": "none", "pri?e": "-1", "seen": "[8, 9]"}
+    assert feeds(rows, input_default=defaults) == {
+        "user_id": [0, 7, 0],
+        "code": [b"", b"NA", b"none"],
+        "price": [[-1], [2.5], [-1]],
+        "seen": [[8, 9]] * 3,
+    }
+
+
+@pytest.mark.parametrize("form", ["frame", "to_csv", "to_parquet", "to_feather", "to_json"])
+def test_values_as_pandas_saves_them(tmp_path, form):
+    rows = frame = pd.DataFrame(
+        {
+            "user_id": pd.array([2**60 + 1, None], "Int64"),
+            "code": pd.Categorical(["a", "b"]),
+            "price": [None, 0.5],
+            "seen": [np.array([1.0, 2.0]), np.array([3.0, 4.0])],
+        }
+    )
+    if form != "frame":
+        getattr(frame, form)(
+            rows := tmp_path / "rows", **{"orient": "records"} if "json" in form else {}
+        )
+    assert feeds(rows, input_default={"user_id": 3, "price": 4}) == {
+        "user_id": [2**60 + 1, 3],
+        "code": [b"a", b"b"],
+        "price": [[4], [0.5]],
+        "seen": COLUMNS["seen"],
+    }
+
+
+def test_defaults_that_cannot_be_meant_are_refused(file):
+    for defaults, content, message in [
+        ({"cost": "0"}, CSV, "--input_default names 'cost'"),
+        ({"user_id": "x"}, CSV, "--input_default for 'user_id'"),
+        ({"*": "0"}, CSV.partition("\n")[2], "--columns"),
+    ]:
+        with pytest.raises(GraphEditError, match=message):
+            sample(file(content), input_default=defaults)
+
+
+def test_a_float32_holds_fewer_digits():
+    table = pa.table({**COLUMNS, "user_id": pa.array([2**24, 5], pa.float32())})
+    for options in ({}, {"stratify_by": ["code"]}):
+        with pytest.raises(GraphEditError, match="has lost digits"):
+            sample(table, **options)
+
+
+def test_a_partitioned_folder(tmp_path):
+    spec = SignatureSpec("s", (SPEC.inputs[0], SPEC.inputs[3]))
+    parts = {"code=007/part-10": 2, "code=007/part-9": 1, "code=a%2Fb/part-0": 3, "_temporary/0": 9}
+    for name, user in parts.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table({"user_id": [user]}), tmp_path / name)
+    (tmp_path / "code=007" / "part-11").touch()
+    for rows in (tmp_path, tmp_path / "code=*"):
+        assert feeds(rows, spec) == {"code": [b"007", b"007", b"a/b"], "user_id": [1, 2, 3]}
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(GraphEditError, match="which files still count"):
+        sample(tmp_path, spec)
+
+
+def test_a_long_json_array_is_read_in_pieces(file):
+    words = [f'{n} "é\\ ]' * (n % 7) for n in range(20_000)]
+    rows = file(json.dumps([{"word": word, "x": [1.5, None, True]} for word in words], indent=1))
+    assert feeds(rows, WORD, test_rows=len(words))["word"] == [word.encode() for word in words]
+
+
+def test_a_request_may_leave_out_the_name_of_a_single_input(file):
+    for key in ("instances", "inputs"):
+        assert feeds(file(json.dumps({key: ["a", {"b64": "/w=="}]})), WORD) == {
+            "word": [b"a", b"\xff"]
+        }
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_records_of_other_kinds_pass_unchanged(tmp_path, compression):
+    example, sequence = tf.train.Example(), tf.train.SequenceExample()
+    example.features.feature["id"].int64_list.value.append(300)
+    sequence.feature_lists.feature_list["seen"].feature.add().int64_list.value.append(1)
+    inner = example.SerializeToString()
+    with_context = b"".join(bytes([tag, len(inner)]) + inner for tag in (10, 10, 18))
+    records = [sequence.SerializeToString(), with_context, with_context[: len(inner) + 2]]
+    with tf.io.TFRecordWriter(str(path := tmp_path / "records"), compression) as writer:
+        for record in records:
+            writer.write(record)
+    assert feeds(path, SignatureSpec("s", ONE_STRING)) == {"inputs": records}
+
+
+def test_a_default_fills_a_feature_that_a_record_lacks(tmp_path):
+    example = tf.train.Example()
+    example.features.feature["seen"].int64_list.value.append(3)
+    with tf.io.TFRecordWriter(str(path := tmp_path / "records")) as writer:
+        writer.write(example.SerializeToString())
+    (record,) = feeds(path, SignatureSpec("s", ONE_STRING, FEATURES), input_default={"*": "1"})[
+        "inputs"
+    ]
+    found = tf.train.Example.FromString(record).features.feature
+    assert (found["code"].bytes_list.value, found["seen"].int64_list.value) == ([b"1"], [3])

@@ -187,7 +187,7 @@ def written(table, ids):
         (lambda table, ids: tf.gather(table, ids % 4, axis=1), "gathers on axis 1"),
         (lambda t, ids: tf.gather(t, tf.fill([50], ids[0] % 4), batch_dims=1), "batch_dims"),
         (lambda table, ids: table.gather_nd([[ids[0], 1]]), "indexes more than the row"),
-        (lambda table, ids: tf.gather(table * 2, ids), "Mul node .* reads it whole"),
+        (lambda table, ids: tf.gather(tf.cumsum(table), ids), "Cumsum node .* reads it whole"),
     ],
 )
 def test_a_table_that_must_stay_says_why(convert, tmp_path, use, reason):

@@ -17,11 +17,14 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, models
+from support.stores import row_keys
 
 import graphedit
 from graphedit.core.names import VersionKeys
+from graphedit.core.reports import NO_CHECKSUMS
 from graphedit.store.redis import framing
 from graphedit.store.redis.framing import decimal_ids
+from graphedit.store.redis.local import RedisServer
 from graphedit.store.rows.keys import parse_row, row_prefix
 
 STORED = ROOT / "tests" / "stored"
@@ -72,9 +75,11 @@ def write_sample(folder, url, **flags):
     shutil.rmtree(folder / "original" / "2")
 
 
-@pytest.mark.parametrize(("number", "rows"), [(1, [15, 1]), (2, [58, 11])])
-def test_a_stored_sample_serves_and_can_be_managed(number, rows, server, store):
-    folder = STORED / f"format_{number}"
+@pytest.mark.parametrize(
+    ("sample", "rows"), [("format_1", [15, 1]), ("format_2", [58, 11]), ("checksums_1", [58, 11])]
+)
+def test_a_stored_sample_serves_and_can_be_managed(sample, rows, server, store):
+    folder = STORED / sample
     stored = json.loads((folder / "redis.json").read_text())
     store.mset({key: base64.b64decode(value) for key, value in stored["keys"].items()})
     store.sadd("graphedit:versions", "s:1", "s:2")
@@ -85,6 +90,18 @@ def test_a_stored_sample_serves_and_can_be_managed(number, rows, server, store):
             assert {name: value.tolist() for name, value in got.items()} == answers
     assert [version.rows for version in graphedit.versions(server.url)] == rows
     assert graphedit.upload(folder / "original" / "1", folder / "1", check=True).passed
+    with RedisServer() as second:
+        copied = {"converted_dir": folder / "2", "redis_url": second.url}
+        assert not graphedit.upload(**copied, check=True).passed
+        graphedit.upload(**copied, from_redis_url=server.url)
+        report = graphedit.upload(**copied, check=True)
+        assert report.passed and (NO_CHECKSUMS in report.notices) == sample.startswith("format")
+        for name, ids in (("hashed", [-5, 1]), ("plain", [1, 1, 4])):
+            got = graphedit.get(folder / "2", name, ids, redis_url=second.url)
+            assert got.tolist() == stored["answers"]["2"][name][: len(ids)]
+        client, key = row_keys([second], "s:2")[0]
+        client.set(key, b"x")
+        assert not graphedit.upload(**copied, check=True).passed
     graphedit.drop(server.url, keep_last=0, key_prefix="s:", yes=True)
     assert not store.dbsize()
 

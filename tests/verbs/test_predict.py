@@ -13,7 +13,8 @@ from support import models
 from support.models import ITEMS, USERS
 
 import graphedit
-from graphedit.runtime.scorer import BatchSizer
+from graphedit.runtime.batch_sizer import BatchSizer
+from graphedit.store.redis.local import RedisServer
 
 
 @pytest.fixture(scope="module")
@@ -107,9 +108,16 @@ def test_dask_maps_it_and_a_process_loads_the_model_once(path, monkeypatch):
 
 
 def test_auto_settles_on_the_fastest_batch_size():
-    sizer, rows_per_second = BatchSizer(None), {64: 1, 256: 3, 1024: 5, 4096: 4}
-    for _ in range(30):
-        sizer.record(sizer.size, sizer.size / rows_per_second[sizer.size])
+    """Although a small size is quicker than the next, and the first calls find a cold cache."""
+    sizer, speeds = BatchSizer(None), {64: 3, 128: 2, 1024: 5}
+    untuned = sizer.size
+    sizer.record(untuned, 1e-9)
+    assert sizer.size == untuned
+    sizer.is_tuning = True
+    for call in range(30):
+        sizer.record(
+            sizer.size, sizer.size / speeds.get(sizer.size, 4) / (1e5 if call > 6 else 1e4)
+        )
     assert sizer.size == 1024
 
 
@@ -124,6 +132,32 @@ def test_each_format_holds_the_results_or_says_why_not(tmp_path):
     assert lines.read_text() == '{"text": "a", "bytes": "a\\\\xff", "ratio": null}\n'
     graphedit.predict(model, {"text": ["a"]}, parquet := tmp_path / "out.parquet")
     assert list(pd.read_parquet(parquet)["bytes"]) == [b"a\xff"]
-    late = {"text": ["a"] * 4097, "more": [{"x": 1}] * 4096 + [{"x": 1, "y": 2}]}
+    late = {"text": ["a"] * 4097, "more": [{"x": 1}] * 4096 + [{"x": "one"}]}
     with pytest.raises(graphedit.GraphEditError, match="'more' have no single type"):
         graphedit.predict(model, late, parquet)
+
+
+def test_passed_through_columns_come_out_as_they_went_in(simple, tmp_path):
+    late = [("null", "1")] * 4096 + [('"007"', "1.10")]
+    lines = (
+        f'{{"users": 1, "items": 2, "code": {code}, "price": {price}}}\n' for code, price in late
+    )
+    (rows := tmp_path / "rows.jsonl").write_text("".join(lines))
+    for ending in ("parquet", "jsonl", "csv"):
+        graphedit.predict(simple, rows, tmp_path / f"out.{ending}")
+    assert pd.read_parquet(tmp_path / "out.parquet").iloc[-1, 2:4].tolist() == ["007", 1.1]
+    assert '"code": "007", "price": 1.10,' in (tmp_path / "out.jsonl").read_text()
+    assert "\n1,2,007,1.10," in (tmp_path / "out.csv").read_text()
+
+
+def test_each_model_goes_to_the_redis_that_it_is_given(simple, convert, server):
+    path, rows = convert(simple).path, {"users": [3], "items": [4]}
+    with RedisServer("--requirepass", "other") as second:
+        graphedit.upload(simple, path, second.url, "other")
+        os.environ.update(GRAPHEDIT_STORE_B_URL=second.url, GRAPHEDIT_STORE_B_PASSWORD="other")
+        graphedit.drop(server.url, model_version=1, yes=True)
+        for flags in ({"redis_url": second.url, "redis_passwd": "other"}, {"store": "b"}):
+            assert list(graphedit.predict(path, rows, **flags)["users"][0]) == list(USERS[3])
+            assert list(graphedit.Predictor(path, **flags)(rows)["items"][0]) == list(ITEMS[4])
+        with pytest.raises(graphedit.GraphEditError, match=server.url):
+            graphedit.predict(path, rows)

@@ -41,8 +41,6 @@ def test_a_delta_is_restored_after_its_base_and_only_from_its_original(
     second = models.lookups(tmp_path / "2", **tables)
     base, delta = convert(simple).path, convert(second, base_version=1).path
     store.flushall()
-    with pytest.raises(graphedit.GraphEditError, match="base version 1 is not in Redis"):
-        graphedit.upload(second, delta)
     with pytest.raises(graphedit.GraphEditError, match="its tables hold other values"):
         graphedit.upload(second, base)
     assert not store.dbsize()

@@ -225,7 +225,7 @@ def test_ctrl_c_on_a_resumed_run_names_the_drop_that_frees_the_version(
 ):
     words += ["--key_prefix", "my model:"]
     with pytest.raises(EOFError):
-        forks.Fork(_run_until, "first rows", signal.SIGKILL, words).result()
+        forks.Fork(_run_until, "claimed", signal.SIGKILL, words).result()
     monkeypatch.setattr(Fence, "put", Mock(side_effect=KeyboardInterrupt))
     status, _, err = cli(*words)
     assert status == 130

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.struct_pb2 import StructuredValue
+from tensorflow.python.saved_model.nested_structure_coder import decode_proto
 
-from graphedit.core.inputs import FeatureSpec, InputSpec, SignatureSpec
+from graphedit.core.inputs import DENSE, RAGGED, SPARSE, FeatureSpec, InputSpec, SignatureSpec
 from graphedit.graph.ir.calls import call_site, called
 from graphedit.graph.ir.constants import Constants
 from graphedit.graph.ir.index import Body, Node, Ref
 from graphedit.graph.ir.model import Model, all_nodes
 from graphedit.graph.ir.signatures import served_names
+from graphedit.runtime.session import output_tensors
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _READS_RECORDS = re.compile("Example|Proto")  # Also sequences, and other libraries' parsers.
@@ -53,8 +56,21 @@ def describe_signatures(model: Model) -> dict[str, SignatureSpec]:
 
 def _input(name: str, info: TensorInfo) -> InputSpec:
     shape = tf.TensorShape(info.tensor_shape)
-    dtype = tf.as_dtype(info.dtype).name if info.name else "composite"
-    return InputSpec(name, dtype, None if shape.rank is None else tuple(shape))
+    dtype, kind, splits = tf.as_dtype(info.dtype or tf.variant), DENSE, tf.int64
+    if info.HasField("coo_sparse"):
+        kind = SPARSE
+    elif info.HasField("composite_tensor"):
+        try:
+            spec = decode_proto(StructuredValue(type_spec_value=info.composite_tensor.type_spec))
+        except ValueError:  # A type of the user's own.
+            spec = None
+        if not isinstance(spec, (tf.RaggedTensorSpec, tf.SparseTensorSpec)):
+            return InputSpec(name, "composite", None)
+        shape, dtype, splits = spec.shape, spec.dtype, getattr(spec, "row_splits_dtype", splits)
+        kind = RAGGED if isinstance(spec, tf.RaggedTensorSpec) else SPARSE
+    sizes = None if shape.rank is None else tuple(shape)
+    parts = () if kind == DENSE else tuple(output_tensors({name: info}))
+    return InputSpec(name, dtype.name, sizes, kind, parts, splits.name)
 
 
 def _parsers(model: Model, start: Ref) -> Iterator[tuple[Body, Node]]:

@@ -12,15 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphedit.core.tables import Location, Table, Target
+from graphedit.core.tables import CHANGED_MARK, Location, Table, Target
 from graphedit.graph.ir import build
 from graphedit.graph.ir.index import Body, Node, Ref
 from graphedit.graph.ir.op_defs import CHECK_OP, HASH_OP, LOOKUP_OP
 
 # Marks the node that gives a table's rows, pooled where the model pools them.
 EMBEDDING_MARK = "_graphedit_embedding"
-# Marks the constant that holds a delta's changed rows.
-CHANGED_MARK = "_graphedit_changed"
 _NO_BASE = Location("", "", "")
 
 

@@ -66,7 +66,8 @@ def _broadcast(node: Node, shapes: list[tf.TensorShape]) -> tuple[int, ...] | st
     tall = [i for i, s in enumerate(shapes) if s.rank == rank or (node.op == "Select" and s.rank)]
     if not rank or any(shapes[i][0] is None for i in tall):
         return "an operand's number of rows is unknown"
-    return tuple(i for i in tall if shapes[i][0] != 1) or "it has one row"
+    # A single row is spread over the others, if there are any.
+    return tuple(i for i in tall if shapes[i][0] != 1) or tuple(tall)
 
 
 def _slices_columns(node: Node, rank: int, constants: Constants) -> bool:

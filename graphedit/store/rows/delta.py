@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from graphedit.core.errors import GraphEditError
 from graphedit.core.progress import progress
 from graphedit.core.tables import Bytes, Location, StoredTable, Table
 from graphedit.store.redis.client import Client
-from graphedit.store.rows.stored import VersionRows
+from graphedit.store.rows.stored import VersionRows, damaged_base
 
 # Beyond this share, a delta saves little and would keep its base from being dropped.
 MOSTLY_CHANGED = 0.5
@@ -45,13 +44,6 @@ def find_changes(
     return changes
 
 
-def damaged_base(client: Client, table: Table) -> GraphEditError:
-    return GraphEditError(
-        f"the base version's blocks of table {table.name!r} are missing or damaged in "
-        f"{client.name}. Run `graphedit upload` with the base's own export first"
-    )
-
-
 def _compare(
     client: Client,
     rows: VersionRows,
@@ -66,7 +58,7 @@ def _compare(
         inside = base.hashed | ((chunk.ids >= 0) & (chunk.ids < base.shape[0]))
         missing, wrong = rows.differences(client, at, chunk.take(inside))
         if missing.any() and not rows.layout.mends_single_rows:
-            raise damaged_base(client, table)
+            raise damaged_base(client, table, at)
         changed = ~inside
         changed[inside] = wrong
         places = chunk.places[changed]

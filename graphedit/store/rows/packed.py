@@ -66,6 +66,10 @@ def _find(at: Location, places: Ids) -> tuple[Ids, Ids]:
     return group * blocks.stripe + turn, turns
 
 
+def blocks_of(at: Location, places: Ids) -> set[int]:
+    return set(np.unique(_find(at, places)[0]).tolist())
+
+
 def _ranks(at: Location, places: Ids) -> Ids:
     """A delta's rows lie densely, each after the changed rows before it."""
     assert at.members is not None

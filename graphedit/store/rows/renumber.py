@@ -15,8 +15,8 @@ from graphedit.core.buckets import find_values, renumber
 from graphedit.core.entries import Entries, EntryChunk
 from graphedit.core.tables import Bytes, Chunk, Ids, Table, TableReader
 from graphedit.store.redis.client import Client
-from graphedit.store.rows.delta import MOSTLY_CHANGED, BaseTables, damaged_base
-from graphedit.store.rows.stored import VersionRows
+from graphedit.store.rows.delta import MOSTLY_CHANGED, BaseTables
+from graphedit.store.rows.stored import VersionRows, damaged_base
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _numbers_in_base(client: Client, rows: VersionRows, table: Table, base: Base
     every = np.arange(index.shape[0])
     blank = np.broadcast_to(np.uint8(0), (len(every), index.row_bytes))
     if ((held := rows.layout.read(client, index_at, Chunk(every, every, blank))).lengths < 0).any():
-        raise damaged_base(client, table)
+        raise damaged_base(client, table, at)
     numbers = np.full(table.rows, -1)
     for keys, ours in rows.reader.entries(table.index.entries):
         known, theirs = find_values(index.hashing, "int64", len(every), held.rows.__getitem__, keys)
@@ -79,6 +79,6 @@ def _numbers_in_base(client: Client, rows: VersionRows, table: Table, base: Base
         chunk = chunk.take(numbers[chunk.ids] >= 0)
         missing, wrong = rows.differences(client, at, chunk._replace(places=numbers[chunk.ids]))
         if missing.any():
-            raise damaged_base(client, table)
+            raise damaged_base(client, table, at)
         numbers[chunk.ids[wrong]] = -1
     return numbers

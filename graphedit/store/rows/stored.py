@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphedit.core.checksums import ListedTable, add_rows, rows_per_range
+from graphedit.core.errors import GraphEditError
 from graphedit.core.names import VersionKeys
 from graphedit.core.options import KEYS, PACKED
 from graphedit.core.progress import progress
@@ -22,12 +24,26 @@ from graphedit.core.tables import (
     TableReader,
 )
 from graphedit.store.redis.client import Client
-from graphedit.store.rows.keys import KeysLayout
+from graphedit.store.redis.fence import Write
+from graphedit.store.rows.keys import KeysLayout, held_keys
 from graphedit.store.rows.layout import Layout
 from graphedit.store.rows.packed import PackedLayout
+from graphedit.store.rows.writer import in_batches
 
 LAYOUTS: dict[str, Layout] = {KEYS: KeysLayout(), PACKED: PackedLayout()}
-_EXAMPLES = 5
+EXAMPLES = 5
+
+
+class UnusableBaseError(GraphEditError):
+    """A delta's base is absent, unfinished or damaged."""
+
+
+def damaged_base(client: Client, table: Table, base: Location) -> UnusableBaseError:
+    return UnusableBaseError(
+        f"the base version's blocks of table {table.name!r} are missing or damaged in "
+        f"{client.name}. Run `graphedit upload` with the base's own export first, that of version "
+        f"{base.digest_key.removesuffix(':digest')}, or copy this version with --from_redis_url"
+    )
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class VersionRows:
     reader: TableReader
     # In a delta, by table name: the base's table, and a bit for each row that differs from it.
     shared: Mapping[str, tuple[Location, Bytes]] = field(default_factory=dict)
+    base_tables: Mapping[str, StoredTable] = field(default_factory=dict)  # Those that are shared.
     numbering: str = ""  # A hash of how a delta has numbered its hash tables' rows.
 
     @functools.cached_property
@@ -61,6 +78,33 @@ class VersionRows:
             base, bits = self.shared.get(table.name, (None, None))
             own = self.layout.locate(self.keys, self.digest, table)
             found[table.name] = Placement(dataclasses.replace(own, members=bits), base)
+        return found
+
+    @functools.cached_property
+    def listed(self) -> list[ListedTable]:
+        """With the checksums of their rows. It takes a pass, which also finds a damaged export."""
+        found = []
+        for table, stored in zip(self.tables, self.stored, strict=True):
+            bits, step = self._members(table.name), rows_per_range(stored)
+            count = table.rows if bits is None else 8 * len(bits)
+            sums = np.zeros((2, -(-count // step)), np.uint64)
+            used = np.zeros(count, bool) if table.index and bits is not None else None
+            for chunk in self.chunks(table):
+                add_rows(sums[0], step, self.part(table, chunk))
+                add_rows(sums[1], step, self.part(table, chunk, own=False))
+                if used is not None:
+                    used[chunk.places] = True
+            found.append(
+                ListedTable(
+                    stored,
+                    self.base_tables.get(table.name),
+                    step,
+                    sums,
+                    None if used is None else np.packbits(used, bitorder="little"),
+                    table.hash_keys.key if table.hash_keys else None,
+                    table.index.name if table.index else None,
+                )
+            )
         return found
 
     def _members(self, name: str) -> Bytes | None:
@@ -93,6 +137,24 @@ class VersionRows:
         held = self.layout.read(client, at, chunk)
         return held.lengths < 0, held.differs_from(chunk.rows)
 
+    def faulty(self, client: Client, writes: Iterator[Write]) -> Iterator[Write]:
+        """Without the keys that Redis holds already, byte for byte."""
+        for batch, _ in in_batches(writes):
+            for write in batch:
+                wrong = held_keys(client, write).differs_from(write.values)
+                yield Write(write.prefix, write.ids[wrong], write.values[wrong])
+
+    def base_repairs(self, client: Client) -> Iterator[Write]:
+        """An unchanged row has the same bytes in this original as in the base's."""
+        for table in self.tables:
+            if not (base := self.placements[table.name].base):
+                continue
+            shared = (self.part(table, chunk, own=False) for chunk in self.chunks(table))
+            if self.layout.mends_single_rows:
+                yield from self.faulty(client, self.layout.writes(base, shared))
+            elif any(self.differences(client, base, chunk)[1].any() for chunk in shared):
+                raise damaged_base(client, table, base)
+
     def check(
         self, client: Client, only: Mapping[str, Sequence[int]] | None = None
     ) -> list[TableCheck]:
@@ -110,6 +172,6 @@ class VersionRows:
                         missing, wrong = self.differences(client, at, part)
                         result.missing += int(missing.sum())
                         result.differing += int((wrong & ~missing).sum())
-                        first = np.flatnonzero(wrong)[: _EXAMPLES - len(result.examples)]
+                        first = np.flatnonzero(wrong)[: EXAMPLES - len(result.examples)]
                         result.examples += self.layout.describe(at, part.take(first))
         return results

@@ -10,10 +10,8 @@ from graphedit.core.progress import progress
 from graphedit.core.tables import Chunk, Location, Table
 from graphedit.store.redis.fence import Fence, Write
 from graphedit.store.redis.memory import MemoryWatch, eviction_warning, key_bytes
-from graphedit.store.rows.delta import damaged_base
-from graphedit.store.rows.keys import held_keys
 from graphedit.store.rows.stored import VersionRows
-from graphedit.store.rows.writer import CONNECTIONS, in_batches, write_rows
+from graphedit.store.rows.writer import CONNECTIONS, write_rows
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 128, 1 << 15  # Read back from each table.
 
@@ -31,7 +29,8 @@ class RowUpload:
     def run(self, fresh: bool, complete: bool, mend_base: bool) -> int:
         """Returns the number of keys written.
 
-        `fresh`: no row can be there yet. `complete`: all were there once, so only mend faults.
+        `fresh`: no row can be there yet. Otherwise each is read first, and only faults are written,
+        so a resumed run trusts nothing but what Redis holds now. `complete`: all were there once.
         `mend_base`: also restores the rows that a delta reads from its base.
         """
         client, samples = self.fence.client, list[tuple[Location, Chunk]]()
@@ -47,8 +46,8 @@ class RowUpload:
 
         total = sum(table.own_rows for table in self.rows.stored)
         with progress("checking" if complete else "uploading", total) as advance:
-            written = write(self._own_writes(complete, samples, advance))
-        mended = write(self._base_repairs()) if mend_base else 0
+            written = write(self._own_writes(complete or not fresh, samples, advance))
+        mended = write(self.rows.base_repairs(client)) if mend_base else 0
         if restored := mended + written * complete:
             self.notify(f"{restored:,} rows were missing or damaged in Redis, and are restored")
         self.fence.confirm()
@@ -96,25 +95,7 @@ class RowUpload:
             if stored.own_rows:
                 at = rows.placements[table.name].own
                 writes = rows.layout.writes(at, sampled(table, at, stored.own_rows))
-                yield from self._faulty(writes) if only_faults else writes
-
-    def _faulty(self, writes: Iterator[Write]) -> Iterator[Write]:
-        for batch, _ in in_batches(writes):
-            for write in batch:
-                wrong = held_keys(self.fence.client, write).differs_from(write.values)
-                yield Write(write.prefix, write.ids[wrong], write.values[wrong])
-
-    def _base_repairs(self) -> Iterator[Write]:
-        """An unchanged row has the same bytes in this original as in the base's."""
-        rows, client = self.rows, self.fence.client
-        for table in rows.tables:
-            if not (base := rows.placements[table.name].base):
-                continue
-            shared = (rows.part(table, chunk, own=False) for chunk in rows.chunks(table))
-            if rows.layout.mends_single_rows:
-                yield from self._faulty(rows.layout.writes(base, shared))
-            elif any(rows.differences(client, base, chunk)[1].any() for chunk in shared):
-                raise damaged_base(client, table)
+                yield from rows.faulty(self.fence.client, writes) if only_faults else writes
 
     def require_every_row(self) -> None:
         client = self.fence.client

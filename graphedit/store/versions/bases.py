@@ -1,14 +1,16 @@
 """A delta's base: finding it, and the tables that the two versions can share."""
 
 import dataclasses
-from collections.abc import Mapping
+import secrets
+from collections.abc import Callable, Mapping
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.names import VersionKeys
 from graphedit.core.tables import Bytes, StoredTable
 from graphedit.store.redis.client import Client
-from graphedit.store.rows.delta import BaseTables
-from graphedit.store.rows.stored import VersionRows
+from graphedit.store.rows.delta import BaseTables, find_changes
+from graphedit.store.rows.renumber import renumbered
+from graphedit.store.rows.stored import UnusableBaseError, VersionRows
 from graphedit.store.versions import digests
 from graphedit.store.versions.manifest import PUBLISHED, Manifest, read_version
 
@@ -18,14 +20,15 @@ def require_base(client: Client, keys: VersionKeys, digest: str | None = None) -
     base = read_version(client, keys)
     if base is None or (digest and base.digest != digest):
         why = "is not in" if base is None else "holds other content in"
-        raise GraphEditError(
-            f"the base version {keys.stem} {why} {client.name}. Upload it first; `graphedit "
-            "versions` lists what is there"
+        raise UnusableBaseError(
+            f"the base version {keys.stem} {why} {client.name}. Upload it first, from the export "
+            f"of version {keys.version} or another Redis; `graphedit versions` lists what is there"
         )
     if base.state != PUBLISHED or digests.unservable(client, keys, base.digest):
         state = "incomplete" if base.state == PUBLISHED else base.state
-        raise GraphEditError(
-            f"the base version {keys.stem} in {client.name} is {state}. Choose a published one"
+        raise UnusableBaseError(
+            f"the base version {keys.stem} in {client.name} is {state}. Choose a published one, or "
+            f"restore it with `graphedit upload` from the export of version {keys.version}"
         )
     return base
 
@@ -59,4 +62,22 @@ def on_base(rows: VersionRows, base: Manifest | None, changes: Mapping[str, Byte
     """The same rows, of which only the changed ones are the version's own."""
     tables = base_tables(rows, base) if base else {}
     shared = {name: (at, changes[name]) for name, (at, _) in tables.items() if name in changes}
-    return dataclasses.replace(rows, shared=shared)
+    return dataclasses.replace(rows, shared=shared, base_tables={n: tables[n][1] for n in shared})
+
+
+def compared(
+    client: Client, rows: VersionRows, base: Manifest, notify: Callable[[str], None]
+) -> VersionRows:
+    """The rows as a delta on `base`, found by reading all of that."""
+    rows, known = renumbered(client, rows, alike := base_tables(rows, base), only=alike)
+    return on_base(rows, base, find_changes(client, rows, alike, known, base.version, notify))
+
+
+def partial_base(
+    client: Client, keys: VersionKeys, digest: str, tables: list[StoredTable], layout: str
+) -> Manifest | None:
+    """A manifest for as much of a base as one delta reads. None if the base itself is there."""
+    if (found := read_version(client, keys)) and not found.partial:
+        return None
+    wanted = Manifest(keys.version, keys.key_prefix, digest, tables, secrets.token_hex(8))
+    return dataclasses.replace(wanted, layout=layout, partial=True)

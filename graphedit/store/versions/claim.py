@@ -91,16 +91,25 @@ class Claim:
             raise GraphEditError(
                 f"{where} is being dropped. Finish that with {drop}, then run this again"
             )
+        found = dataclasses.replace(found, retired=found.retired and self._wanted.partial)
+        if found.partial:  # So that a drop finds the keys of both runs.
+            by_size = sorted([*self._wanted.tables, *found.tables], key=lambda t: t.shape[0])
+            tables = sorted({table.id: table for table in by_size}.values(), key=lambda t: t.id)
+            found = dataclasses.replace(found, tables=tables)
         if found.state == PUBLISHED or found.claim == self._wanted.claim:
             return found
         return found.touched(joined=True)
 
     def _advance(self, change: Callable[[Manifest], Manifest]) -> None:
-        """A published manifest stays as it is."""
-        settled = DROPPING, PUBLISHED
-        result = update(
-            self.client, self.manifest, lambda m: m if m.state in settled else change(m)
-        )
+        """A published manifest stays as it is, unless it is partial."""
+
+        def unless_settled(current: Manifest) -> Manifest:
+            settled = current.state == DROPPING or (
+                current.state == PUBLISHED and not current.partial
+            )
+            return current if settled else change(current)
+
+        result = update(self.client, self.manifest, unless_settled)
         if result is None or result.state == DROPPING:
             raise lost_error(self.client, self.manifest)
         self.manifest = result
@@ -142,8 +151,14 @@ class Claim:
         """From here on the op serves the version."""
 
         def finish(current: Manifest) -> Manifest:
+            if current.partial and not self._wanted.partial:
+                current = current.touched(
+                    partial=False, tables=tables, created=self._wanted.created
+                )
             if current.state != UPLOADING:
                 return current
+            if current.partial:
+                return current.touched(state=UPLOADED)
             if not needs_base:  # Every table went up whole, so the base is free to be dropped.
                 current = dataclasses.replace(current, base_version=None, base_digest=None)
             counted = [

@@ -39,11 +39,18 @@ def needed_error(base: Manifest, deltas: Sequence[Manifest]) -> GraphEditError:
 
 
 def all_but_last(
-    manifests: Sequence[Manifest], key_prefix: str, count: int, protected: Collection[str]
+    manifests: Sequence[Manifest],
+    key_prefix: str,
+    count: int,
+    protected: Collection[str],
+    in_folder: Collection[str] | None = None,
 ) -> tuple[list[Manifest], dict[str, str]]:
-    """What to drop, deltas before bases, and why each other version of the prefix is spared."""
+    """What to drop, deltas before bases, and why each other version of the prefix is spared.
+
+    With `in_folder`, the stems that a pruned folder holds, that folder says which are the newest.
+    """
     ours = [manifest for manifest in manifests if manifest.key_prefix == key_prefix]
-    newest = [m for m in ours if m.state == PUBLISHED][::-1][:count]
+    newest = [m for m in ours if m.counts][::-1][:count]
     spared = {}
     for manifest in ours:
         running = time.time() - manifest.updated < _ABANDONED_AFTER_SECONDS
@@ -55,6 +62,10 @@ def all_but_last(
             spared[manifest.version] = f"this release cannot read it ({manifest.state})"
         elif manifest.stem in protected:
             spared[manifest.version] = "a protected folder holds it"
+        elif manifest.stem in (in_folder or ()):
+            spared[manifest.version] = "a server may hold it until the run after its folder goes"
+        elif in_folder is not None and manifest.counts:
+            spared[manifest.version] = "its folder has gone, and its rows go at the next run"
         elif manifest in newest:
             spared[manifest.version] = f"it is among the last {count}"
         elif manifest.state not in (PUBLISHED, DROPPING) and running:
@@ -69,6 +80,18 @@ def all_but_last(
             )
     going = [manifest for manifest in ours if manifest.version not in spared]
     return sorted(going, key=lambda manifest: not manifest.base_version), spared
+
+
+def mark_retired(client: Client, manifests: Sequence[Manifest], in_folder: Collection[str]) -> None:
+    """Notes which published versions have no folder, for the next drop."""
+
+    def mark(current: Manifest) -> Manifest:
+        retired = current.state == PUBLISHED and current.stem not in in_folder
+        return current if current.partial else dataclasses.replace(current, retired=retired)
+
+    for manifest in manifests:
+        if manifest.state == PUBLISHED:
+            update(client, manifest, mark)
 
 
 def drop_version(client: Client, manifest: Manifest) -> int:

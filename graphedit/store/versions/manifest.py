@@ -50,6 +50,8 @@ class Manifest:
     drop_mark: str | None = None
     state_before_drop: str | None = None
     layout: str = KEYS
+    partial: bool = False  # A base of which only the rows that its deltas read were restored.
+    retired: bool = False  # A drop found its folder gone, and the next one deletes it.
     unknown: dict[str, Any] = field(default_factory=dict)  # A later release's fields.
 
     @property
@@ -68,6 +70,11 @@ class Manifest:
     def base_stem(self) -> str | None:
         return self.key_prefix + self.base_version if self.base_version else None
 
+    @property
+    def counts(self) -> bool:
+        """Whether it can be one of the newest versions."""
+        return self.state == PUBLISHED and not (self.partial or self.retired)
+
     def touched(self, **changes: Any) -> Manifest:
         return dataclasses.replace(self, **changes, updated=time.time())
 
@@ -82,6 +89,8 @@ class Manifest:
             base_version=self.base_version,
             state=self.state,
             layout=self.layout,
+            partial=self.partial,
+            retired=self.retired,
         )
 
     def to_bytes(self) -> bytes:
@@ -103,7 +112,13 @@ class Manifest:
 
 def _fields(stored: Manifest | StoredTable) -> dict[str, Any]:
     """Without those that format 1 lacks, unless they say something."""
-    unsaid = {"unknown": stored.unknown, "layout": KEYS, "blocks": None, "hashing": None}
+    unsaid: dict[str, Any] = {
+        "unknown": stored.unknown,
+        "layout": KEYS,
+        "blocks": None,
+        "hashing": None,
+    }
+    unsaid |= {"partial": False, "retired": False}
     return {n: v for n, v in vars(stored).items() if (n, v) not in unsaid.items()} | stored.unknown
 
 

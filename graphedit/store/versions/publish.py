@@ -2,17 +2,14 @@
 
 import dataclasses
 import secrets
-from collections import deque
 from collections.abc import Callable
 
 from graphedit.core.options import RedisOptions
 from graphedit.store.redis.client import Client
 from graphedit.store.redis.replicas import await_replicas, count_replicas
-from graphedit.store.rows.delta import find_changes
-from graphedit.store.rows.renumber import renumbered
 from graphedit.store.rows.stored import VersionRows
 from graphedit.store.rows.upload import RowUpload
-from graphedit.store.versions.bases import base_tables, on_base, require_base
+from graphedit.store.versions.bases import compared, require_base
 from graphedit.store.versions.claim import Claim
 from graphedit.store.versions.manifest import PUBLISHED, UPLOADING, Manifest
 
@@ -31,32 +28,44 @@ def upload_version(
     claim: Claim,
     rows: VersionRows,
     base: Manifest | None,
-    compare: bool,
     options: RedisOptions,
     notify: Callable[[str], None],
+    *,
+    compare: bool = False,
+    mend_base: bool = False,
 ) -> tuple[VersionRows, int]:
     """Returns the rows as they were placed, and the number of keys written.
 
     With `compare`, finds the rows that differ from `base`. Otherwise `rows` already says which.
+    With `mend_base`, restores the rows that it reads from the base, and claims a base that is new.
     """
     client = claim.client
-    for table in rows.tables:  # A checksum fails only at a tensor's end: too late, once written.
-        deque(rows.reader.chunks(table), maxlen=0)
+    # A checkpoint's checksum fails only at a tensor's end, which is too late once rows are written.
+    names = {table.stored.name for table in rows.listed}
     claim.take(
         lambda: rows.layout.foreign_key(client, rows.keys, rows.tables, rows.reader),
         lambda: not any(table.differing for table in rows.check(client)),
     )
-    if base:
+    base_claim = None
+    if base and base.partial and mend_base:
+        ids = {table.name: table.id for table in base.tables if table.name in names}
+        shared = [dataclasses.replace(t, id=ids[t.name]) for t in rows.tables if t.name in ids]
+        (base_claim := Claim(client, base)).take(
+            lambda: rows.layout.foreign_key(client, base.keys, shared, rows.reader), lambda: False
+        )
+    elif base:
         # A drop marks the base and then looks for deltas, so one of the two sees the other.
         require_base(client, base.keys, base.digest)
     if base and compare:
-        rows, known = renumbered(client, rows, alike := base_tables(rows, base), only=alike)
-        rows = on_base(rows, base, find_changes(client, rows, alike, known, base.version, notify))
+        rows = compared(client, rows, base, notify)
     claim.place(rows.stored)
     replicas = count_replicas(client) if options.replica_wait_s else None
     state = claim.manifest.state
     upload = RowUpload(rows, claim.fence(), options.max_upload_mb_per_s, claim.show_life, notify)
-    written = upload.run(claim.is_ours, complete=state != UPLOADING, mend_base=not compare)
+    written = upload.run(claim.is_ours, state != UPLOADING, mend_base)
+    if base_claim:
+        base_claim.mark_uploaded(base_claim.manifest.tables, needs_base=False)
+        base_claim.mark_published()
     claim.mark_uploaded(rows.stored, needs_base=bool(rows.shared))
     if options.replica_wait_s and (written or state != PUBLISHED):
         client.servers.disturbed = False

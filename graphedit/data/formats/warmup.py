@@ -8,31 +8,26 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.inputs import Arrays, Request, SignatureSpec
 from graphedit.core.text import listed
-from graphedit.data.records import read_records
+from graphedit.core.wire import fields
+from graphedit.data.formats.opening import Stream
+from graphedit.data.formats.records import is_tfrecord, read_records
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 _CLASSIFY, _REGRESS, _MULTI_INFERENCE, _PREDICT = 2, 3, 4, 6
 
 
-def _fields(*messages: bytes) -> defaultdict[int, list[bytes]]:
-    found = defaultdict(list)
-    message = Empty.FromString(b"".join(messages))
-    for field in UnknownFieldSet(message):  # type: ignore[attr-defined]
-        found[field.field_number].append(field.data)
-    return found
-
-
-def is_warmup(path: str, compressed: bool) -> bool:
+def is_warmup(stream: Stream) -> bool:
+    if not is_tfrecord(stream.start()):
+        return False
     try:
-        log = _fields(next(read_records(path, compressed))[1])
+        with stream.open() as file:
+            log = fields(next(read_records(file, stream.name))[1])
     except DecodeError:
         return False
     # A classification log has the field numbers of a SequenceExample.
@@ -40,34 +35,33 @@ def is_warmup(path: str, compressed: bool) -> bool:
         log[_PREDICT]
         or log[_REGRESS]
         or log[_MULTI_INFERENCE]
-        or (log[_CLASSIFY] and "warmup" in path)
+        or (log[_CLASSIFY] and "warmup" in stream.name)
     )
 
 
-def read_warmup(
-    path: str, compressed: bool, specs: Mapping[str, SignatureSpec]
-) -> Iterator[Request]:
-    for place, record in read_records(path, compressed):
-        try:
-            yield from _requests(place, _fields(record), specs)
-        except (DecodeError, TypeError, ValueError) as error:
-            raise GraphEditError(
-                f"{place} is not a valid PredictionLog. Write the file again"
-            ) from error
+def read_warmup(stream: Stream, specs: Mapping[str, SignatureSpec]) -> Iterator[Request]:
+    with stream.open() as file:
+        for place, record in read_records(file, stream.name):
+            try:
+                yield from _requests(place, fields(record), specs)
+            except (DecodeError, TypeError, ValueError) as error:
+                raise GraphEditError(
+                    f"{place} is not a valid PredictionLog. Write the file again"
+                ) from error
 
 
 def _requests(
     place: str, log: defaultdict[int, list[bytes]], specs: Mapping[str, SignatureSpec]
 ) -> Iterator[Request]:
     for kind in (k for k in (_PREDICT, _CLASSIFY, _REGRESS, _MULTI_INFERENCE) if log[k]):
-        request = _fields(*_fields(*log[kind])[1])
+        request = fields(*fields(*log[kind])[1])
         models = (
-            [m for task in request[1] for m in _fields(task)[1]]
+            [m for task in request[1] for m in fields(task)[1]]
             if kind == _MULTI_INFERENCE
             else request[1]
         )
         for model in models or [b""]:
-            name = b"".join(_fields(model)[3]).decode() or "serving_default"
+            name = b"".join(fields(model)[3]).decode() or "serving_default"
             if name not in specs:
                 raise GraphEditError(
                     f"{place} asks for signature {name!r}, and the model has {listed(specs)}. "
@@ -86,7 +80,7 @@ def _requests(
 
 
 def _tensors(entries: list[bytes]) -> Arrays:
-    pairs = map(_fields, entries)
+    pairs = map(fields, entries)
     return {
         b"".join(p[1]).decode(): tf.make_ndarray(TensorProto.FromString(b"".join(p[2])))
         for p in pairs
@@ -94,7 +88,7 @@ def _tensors(entries: list[bytes]) -> Arrays:
 
 
 def _examples(given: list[bytes]) -> np.ndarray:
-    lists = _fields(*given)
-    chosen = _fields(*lists[1], *lists[2])
+    lists = fields(*given)
+    chosen = fields(*lists[1], *lists[2])
     # Joined messages merge, which puts the shared context into each example.
     return np.array([b"".join(chosen[2]) + example for example in chosen[1]], object)

@@ -9,11 +9,16 @@ import pyarrow as pa
 
 from graphedit.core.errors import GraphEditError
 from graphedit.core.options import ROWS_PER_BATCH
-from graphedit.data.batch import Batch, normal, repeated, unique_names
+from graphedit.data.batch import Batch, Wanted, normal, repeated, unique_names
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _LONGEST_CELL = 1 << 26
+_STAND_IN = "\udfff"  # For a separator of several characters. No decoded text holds it.
+NO_HEADER = (
+    "If its first line is data, name the columns with --columns. If they are not split, pass "
+    "--separator"
+)
 
 
 class _Header(NamedTuple):
@@ -25,39 +30,60 @@ class _Header(NamedTuple):
     delimiter: str
 
 
-def _find_header(lines: list[str], wanted: Collection[str]) -> _Header:
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
+
+
+def _find_header(lines: list[str], delimiters: str, wanted: Collection[str]) -> _Header:
     """The line and delimiter that first name most of the model's inputs. Above is a title."""
     names = {normal(name) for name in wanted}
     options = []
     for number, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        for delimiter in delimiters:
+            cells = _cells(line, delimiter)
             matches = len(names.intersection(map(normal, cells)))
             options.append(_Header(matches, sum(map(bool, cells)), number, delimiter))
     return max(options, key=lambda h: (h.matches, -h.line if h.matches else 0, h.width))
 
 
-def read_delimited(
-    lines: Iterable[str], path: str, wanted: Collection[str], all_text: bool
-) -> Iterator[Batch]:
-    """A row of empty cells is a spreadsheet's blank row, unless `all_text` makes it a valid one."""
-    lines = iter(lines)
+def _without_header(lines: list[str], delimiters: str, width: int) -> _Header:
+    """The delimiter that gives most lines a field for each of --columns."""
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        widths = [len(_cells(line, delimiter)) for line in lines]
+        return widths.count(width), min(widths)
+
+    return _Header(width, width, 0, max(delimiters, key=fit))
+
+
+def read_delimited(lines: Iterable[str], path: str, wanted: Wanted) -> Iterator[Batch]:
+    separator, given = wanted.options.separator or "", list(wanted.options.columns)
+    if is_long := len(separator) > 1:
+        lines = (line.replace(separator, _STAND_IN) for line in lines)
+    delimiters, lines = _STAND_IN if is_long else separator or _DELIMITERS, iter(lines)
     if not (start := list(itertools.islice(lines, _LINES_BEFORE_HEADER))):
         return
-    line = 1
+    line, start[0] = 1, start[0].lstrip("\ufeff")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     try:
-        found = _find_header(start, wanted)
+        if given:
+            found = _without_header(start, delimiters, len(given))
+        else:
+            found = _find_header(start, delimiters, wanted.names)
+        first, mark = start[found.line], found.delimiter
+        spaced = first.count(f"{mark} ") >= (max(1, first.count(mark)) if given else 1)
         reader = csv.reader(
             itertools.chain(start[found.line :], lines),
-            delimiter=found.delimiter,
-            skipinitialspace=f"{found.delimiter} " in start[found.line],
+            delimiter=mark,
+            skipinitialspace=spaced and mark != " ",
             strict=True,
         )
-        header = next(reader)
-        names = [name.strip() for name in header]
-        while len(names) > 1 and not names[-1]:
+        header = given or next(reader)
+        names = [name.strip().replace(_STAND_IN, separator) for name in header]
+        while len(names) > 1 and not names[-1] and not given:
             names.pop()
+        if given and [*map(normal, cells := _cells(first, mark))] == [*map(normal, given)]:
+            header = cells
         rows: list[list[str]] = []
         places: list[str] = []
 
@@ -76,14 +102,21 @@ def read_delimited(
                     f"{place} opens a quote that runs over tabs and lines, which would join rows. "
                     "Put quotes around that value and double its own"
                 )
-            if _is_filler(row, header, all_text):
+            if _is_filler(row, header, wanted.keeps_empty_rows):
                 continue
             if len(row) != len(names) and (len(row) < len(names) or any(row[len(names) :])):
-                raise GraphEditError(
-                    f"{place} has {len(row)} fields, and the header has {len(names)}. Put quotes "
-                    f"around a value that holds {found.delimiter!r}, or remove a line that is no "
-                    "row"
+                advice = (
+                    f"Put quotes around a value that holds {separator or mark!r}, or remove a line "
+                    "that is no row"
                 )
+                raise GraphEditError(
+                    f"{place} has {len(row)} fields, and {'--columns' if given else 'the header'} "
+                    f"has {len(names)}. "
+                    + ("Check it and --separator. " if given else "")
+                    + (advice if found.matches else NO_HEADER)
+                )
+            if is_long:
+                row = [cell.replace(_STAND_IN, separator) for cell in row]
             rows.append(row[: len(names)])
             places.append(place)
             if len(rows) == ROWS_PER_BATCH:
@@ -97,8 +130,8 @@ def read_delimited(
         ) from error
 
 
-def _is_filler(row: list[str], header: list[str], all_text: bool) -> bool:
+def _is_filler(row: list[str], header: list[str], keeps_empty_rows: bool) -> bool:
     """A blank line, or the header again where files were joined."""
     if len(row) < 2:
         return not row or row[0].isspace()
-    return row == header or not (all_text or any(row))
+    return row == header or not (keeps_empty_rows or any(row))

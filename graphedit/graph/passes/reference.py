@@ -1,0 +1,108 @@
+"""The streamed reference: the original graph, with a Python function in place of each gather.
+
+Nothing else is replaced. Partitioning, pooling and vocabularies stay TensorFlow's own ops.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from graphedit.core.entries import CheckpointColumn, Entries, Hashing
+from graphedit.core.tables import CheckpointEdit, Table, TensorInfo
+from graphedit.graph.analysis.leftovers import leftover_keys, leftover_sources
+from graphedit.graph.analysis.naming import source_names
+from graphedit.graph.analysis.plan import Plan
+from graphedit.graph.ir import build
+from graphedit.graph.ir.flow import Kind, Source
+from graphedit.graph.ir.index import Body, Node
+from graphedit.graph.ir.kv_node import drafts
+from graphedit.graph.ir.model import all_nodes
+from graphedit.graph.ir.op_kinds import SEGMENT_OPS
+from graphedit.graph.passes import tidy
+from graphedit.graph.passes.empty import Emptier
+from graphedit.graph.passes.replace import positions
+from graphedit.graph.passes.rewrite import write_bodies
+from graphedit.graph.passes.specialise import specialise
+from graphedit.graph.patterns.partition import Group, plain_site
+
+Gathers = dict[str, tuple[Table, bool]]  # By token: what is read, and whether ids wrap around.
+
+
+@dataclass(frozen=True)
+class StreamedGraph:
+    """A graph whose functions are yet to be bound to their tokens."""
+
+    meta: MetaGraphDef
+    checkpoint: CheckpointEdit
+    gathers: Gathers
+
+
+def streamed_graph(plan: Plan, tensors: Mapping[str, TensorInfo]) -> StreamedGraph:
+    emptier = Emptier(_plain_plan(plan, tensors))
+    model, meta, gathers = specialise(emptier), MetaGraphDef(), Gathers()
+    for body in model.bodies():
+        for draft in drafts(body):
+            _call_python(body, draft, gathers)
+        tidy.tidy_colocations(body)
+    meta.CopyFrom(plan.trace.model.meta)
+    removed = plan.trace.model.graph.nodes.keys() - model.graph.nodes.keys()
+    tidy.tidy_collections(meta, removed, emptier.initial_values)
+    write_bodies(model, meta)
+    for holder in (*all_nodes(meta), *meta.graph_def.library.function):
+        if "_XlaMustCompile" in holder.attr:  # XLA cannot call Python.
+            del holder.attr["_XlaMustCompile"]
+    return StreamedGraph(meta, emptier.edit, gathers)
+
+
+def _plain_plan(plan: Plan, tensors: Mapping[str, TensorInfo]) -> Plan:
+    """Each variable is a table of its own. Constants are in the graph already, and stay."""
+    trace, tables = plan.trace, dict[Source, Table]()
+    for group, table in plan.moved.items():
+        for source, part in zip(group.sources, table.parts, strict=True):
+            if table.hashing or part.constant:
+                continue
+            rows = (source.shape or (0,))[0]
+            own = Table(
+                table.name,
+                len(tables),
+                table.dtype,
+                table.item_size,
+                rows,
+                table.row_shape,
+                (part,),
+            )
+            if source.restored_keys:  # Drafted as a vocabulary is: from its keys and its default.
+                keys = CheckpointColumn(source.restored_keys.key)
+                entries = Entries(source.key_dtype.name, table.dtype, keys=keys)
+                own = dataclasses.replace(own, hashing=Hashing(0, 0, ""), entries=entries)
+            tables[source] = own
+    leftovers = leftover_sources(trace, tables, source_names(trace), tensors)
+    return dataclasses.replace(
+        plan,
+        moved={Group((source,)): table for source, table in tables.items()},
+        sites={f: [plain_site(u) for u in f.uses if u.kind is Kind.ROWS] for f in plan.sites},
+        emptied={**dict.fromkeys(leftovers), **tables},
+        unused_keys=leftover_keys(trace, tables, tensors),
+    )
+
+
+def _call_python(body: Body, draft: Node, gathers: Gathers) -> None:
+    lookup, ids, name = draft.lookup, draft.inputs[0], draft.name
+    gathers[token := f"rows_{len(gathers)}"] = lookup.table, "wrap" in lookup.options
+    pooled = "segments" in lookup.options
+    inputs = [ids] if pooled else draft.inputs
+    dtypes = [lookup.ids_dtype, *lookup.extra_dtypes][: len(inputs)]
+    attrs = {"token": token, "Tin": dtypes, "Tout": [lookup.dtype]}
+    rows = build.add(body, name, "PyFuncStateless", inputs, draft.controls, **attrs)
+    if not pooled:
+        body.add(build.make(name, "Identity", [rows], T=lookup.dtype))
+        return
+    op = next(op for op, combiner in SEGMENT_OPS.items() if combiner in lookup.options)
+    inputs = [rows, positions(body, name, ids, lookup.ids_dtype), draft.inputs[1]]
+    types: dict[str, tf.DType] = {"Tidx": lookup.ids_dtype, "Tsegmentids": lookup.extra_dtypes[0]}
+    body.add(build.make(name, op, inputs, T=lookup.dtype, **types))

@@ -1,0 +1,157 @@
+"""`get`: a table's rows as the model gets them. It does not import TensorFlow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from graphedit.core import files
+from graphedit.core.buckets import find_values
+from graphedit.core.checksums import ListedTable
+from graphedit.core.errors import GraphEditError, UsageError
+from graphedit.core.formats import SMALLER_FORMATS
+from graphedit.core.options import RedisOptions
+from graphedit.core.tables import Bytes, Ids, Mask
+from graphedit.core.text import listed
+from graphedit.savedmodel.record import require_record
+from graphedit.store.redis.client import Client
+from graphedit.store.rows.listed import ListedRows, Listing, blank_chunk, byte_table
+from graphedit.store.versions import digests
+from graphedit.workflow.listed import listed_rows, serving_redis
+
+Key = int | str | bytes
+
+
+def get(
+    converted_dir: files.Path,
+    table: str,
+    ids: Key | Sequence[Key] | NDArray[Any],
+    *,
+    vocabulary: str | None = None,
+    redis_url: str | None = None,
+    redis_passwd: str = "",
+    store: str | None = None,
+    time_out: int = 1500,
+) -> NDArray[Any]:
+    """One row for each id, in the table's dtype. Of a vocabulary, one value for each key.
+
+    A hash table's ids are its keys. Text goes through the moved vocabulary that feeds the table.
+    Name that in `vocabulary` if its keys look like row numbers, or if there are several.
+    """
+    redis, record = (
+        RedisOptions.of(locals()),
+        require_record(folder := files.checked(converted_dir)),
+    )
+    keys = np.array(ids, object).ravel().tolist()
+    with Client.of(serving_redis(record, redis)) as client:
+        reader = _Reader(client, listed_rows(folder, record, client))
+        if faulty := digests.unservable(client, reader.rows.keys, record.digest):
+            raise GraphEditError(
+                f"{faulty[0]} is missing or wrong in {client.name}, so the model would not load. "
+                "Check the address, or restore the version with `graphedit upload`"
+            )
+        found = reader.table(table)
+        if vocabulary is None and not found.index and not all(map(_is_number, keys)):
+            vocabulary = found.vocabulary
+        for name in filter(None, (vocabulary, found.index)):
+            keys = reader.values(reader.table(name), keys).tolist()
+        return reader.values(found, keys) if found.stored.hashing else reader.decoded(found, keys)
+
+
+def _is_number(key: Key) -> bool:
+    return not isinstance(key, bool) and bool(re.fullmatch(r"-?[0-9]{1,19}", str(key)))
+
+
+def _numbers(name: str, keys: list[Key]) -> Ids:
+    if others := [key for key in keys if not (_is_number(key) and -(2**63) <= int(key) < 2**63)]:
+        raise UsageError(
+            f"{name!r} takes whole numbers as ids, not {listed(map(str, others))}. A key needs a "
+            "vocabulary that moved to Redis, named in --vocabulary"
+        )
+    return np.array([int(key) for key in keys], np.int64)
+
+
+def _require(name: str, keys: Sequence[Key], known: Mask) -> None:
+    if not known.all():
+        unknown = (str(keys[position]) for position in np.flatnonzero(~known).tolist())
+        raise GraphEditError(
+            f"{name!r} has no entry for {listed(unknown)}. The model would fail there, or use its "
+            "own default"
+        )
+
+
+class _Reader:
+    """Reads from where the op would: a delta's own keys, or its base's."""
+
+    def __init__(self, client: Client, rows: ListedRows) -> None:
+        self._client, self.rows = client, rows
+
+    def table(self, name: str) -> ListedTable:
+        if name not in self.rows.listing:
+            raise GraphEditError(
+                f"no table or vocabulary {name!r} has moved. "
+                f"Choose from {listed(self.rows.listing, 50)}"
+            )
+        return self.rows.listing[name]
+
+    def values(self, table: ListedTable, keys: list[Key]) -> NDArray[Any]:
+        stored = table.stored
+        if not stored.hashing:
+            raise UsageError(f"--vocabulary {stored.name!r} is a table. Name it in --table")
+        if stored.hashing.key:
+            texts = (
+                k if isinstance(k, bytes) else str(k).encode(errors="surrogateescape") for k in keys
+            )
+            array = pa.array(texts, pa.large_binary())
+        else:
+            array = pa.array(_numbers(stored.name, keys))
+        known, values = find_values(
+            stored.hashing,
+            stored.dtype,
+            stored.shape[0],
+            lambda at: self._bytes(table, at, at),
+            array,
+        )
+        _require(stored.name, keys, known)
+        return values
+
+    def decoded(self, table: ListedTable, keys: list[Key]) -> NDArray[Any]:
+        stored = table.stored
+        ids = places = _numbers(stored.name, keys)
+        if stored.hashed:
+            assert isinstance(self.rows.reader, Listing)
+            ordered = self.rows.reader.sorted_keys(stored.name)
+            places = np.searchsorted(ordered, ids)
+            _require(stored.name, keys, np.searchsorted(ordered, ids, "right") > places)
+        elif not table.index:
+            _require(stored.name, keys, (ids >= 0) & (ids < stored.shape[0]))
+        rows, dtype = (
+            self._bytes(table, ids, places),
+            getattr(ml_dtypes, stored.dtype, stored.dtype),
+        )
+        smaller = SMALLER_FORMATS.get(stored.stored_format)
+        values = smaller.decode(rows) if smaller else rows.view(dtype)
+        return values.reshape(len(ids), *stored.shape[1:])
+
+    def _bytes(self, listed_table: ListedTable, ids: Ids, places: Ids) -> Bytes:
+        table, layout = byte_table(listed_table.stored), self.rows.layout
+        placement = self.rows.placements[table.name]
+        distinct, first, inverse = np.unique(places, return_index=True, return_inverse=True)
+        chunk = blank_chunk(ids[first], distinct, table.row_bytes)
+        rows = np.empty(chunk.rows.shape, np.uint8)
+        for at in filter(None, (placement.own, placement.base)):
+            part = self.rows.part(table, chunk, own=at is placement.own)
+            held = layout.read(self._client, at, part)
+            if (lost := held.lengths != table.row_bytes).any():
+                raise GraphEditError(
+                    f"{layout.describe(at, part.take(lost))[0]} of {table.name!r} is missing or "
+                    f"damaged in {self._client.name}. Restore it with `graphedit upload`"
+                )
+            rows[np.searchsorted(distinct, part.places)] = held.rows
+        return rows[inverse]

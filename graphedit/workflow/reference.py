@@ -1,0 +1,76 @@
+"""What a converted model is compared with: its original, loaded whole or streamed."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from graphedit.core import files
+from graphedit.core.errors import GraphEditError
+from graphedit.core.options import SampleOptions
+from graphedit.core.text import size
+from graphedit.graph.analysis.plan import Plan
+from graphedit.graph.passes.reference import StreamedGraph, streamed_graph
+from graphedit.runtime import child
+from graphedit.savedmodel.on_demand import OnDemandRows
+from graphedit.savedmodel.record import CHECKPOINT
+from graphedit.savedmodel.shrink import shrunk_size, write_shrunk
+from graphedit.workflow.export import OpenedExport
+
+_TENSORFLOW_BYTES = 600 << 20  # What a process takes before it loads any model.
+
+
+def choose_reference(
+    export: OpenedExport, plan: Callable[[], Plan], options: SampleOptions
+) -> StreamedGraph | None:
+    """None for the original itself. Refuses a comparison that would not fit in memory."""
+    if not export.folder or options.smoke_only or not export.is_loadable:
+        return None
+    whole, checkpoint = export.folder.size(), export.rows.checkpoint
+    free = max(0, child.available_memory() - _TENSORFLOW_BYTES)
+    has_room = files.is_local(export.where) or whole < shutil.disk_usage(tempfile.gettempdir()).free
+    if options.reference != "streamed" and whole <= free and has_room:
+        return None
+    needed, advice = whole, "Pass --reference streamed, or --smoke_only"
+    if options.reference != "original":
+        graph = streamed_graph(plan(), checkpoint.tensors if checkpoint else {})
+        needed = export.folder.size(export.folder.other_files()) + graph.meta.ByteSize()
+        needed += shrunk_size(checkpoint, graph.checkpoint) if checkpoint else 0
+        if options.reference == "streamed":
+            return graph
+        if needed <= free:
+            export.notices.add(
+                f"the original's {size(whole)} do not fit here, so the reference is streamed: its "
+                "rows are read from the checkpoint as they are needed"
+            )
+            return graph
+        advice = "Pass --smoke_only"
+    raise GraphEditError(
+        f"comparing with the original means loading {size(needed)}, and this machine has no room "
+        f"for that ({size(free)} of memory to spare). {advice} to run the converted model alone"
+    )
+
+
+@contextlib.contextmanager
+def reference_fields(
+    export: OpenedExport | None, plan: Callable[[], Plan], options: SampleOptions
+) -> Iterator[dict[str, Any]]:
+    """Those of a VerificationJob."""
+    if not export or not export.folder or options.smoke_only or not export.is_loadable:
+        yield {"original": None}
+    elif not (graph := choose_reference(export, plan, options)):
+        meta = export.meta.SerializeToString() if export.gained_signatures else None
+        yield {"original": export.where, "original_meta": meta}
+    else:
+        with tempfile.TemporaryDirectory(prefix="graphedit-") as folder:
+            for name in export.folder.other_files():
+                files.write(files.join(folder, name), files.blocks(files.join(export.where, name)))
+            readers = {}
+            if checkpoint := export.rows.checkpoint:
+                write_shrunk(checkpoint, graph.checkpoint, files.join(folder, CHECKPOINT))
+                readers = {t: OnDemandRows(checkpoint, *read) for t, read in graph.gathers.items()}
+            meta = graph.meta.SerializeToString()
+            yield {"original": folder, "original_meta": meta, "streamed": readers}

@@ -1,0 +1,144 @@
+"""Exports, outputs and rows on S3, against a real server."""
+
+import os
+import secrets
+import shutil
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import forks, models
+from support.models import ITEMS, USERS, assert_serves
+from support.s3 import s3_server
+
+import graphedit
+from graphedit.core import files
+from graphedit.workflow import verification
+
+ROWS = b"users,items\n1,2\n299,49\n"
+
+
+@pytest.fixture(scope="module")
+def variables():
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed")
+    with s3_server() as found:
+        yield found
+
+
+@pytest.fixture
+def bucket(variables, simple):
+    """A place of the test's own, with `simple` in export/1 and rows in rows/."""
+    os.environ.update(variables)
+    root = f"s3://models/{secrets.token_hex(4)}"
+    for name, content in models.contents(simple).items():
+        files.write(f"{root}/export/1/{name}", content)
+    files.write(f"{root}/rows/day=1/part-0.csv", ROWS)
+    files.write(f"{root}/rows/_SUCCESS", b"")
+    return root
+
+
+def publish(bucket, url, **flags):
+    rows = f"{bucket}/rows"
+    return graphedit.convert(
+        f"{bucket}/export/1", f"{bucket}/out", url, test_data_path=rows, **flags
+    )
+
+
+@pytest.mark.parametrize("reference", ["original", "streamed"])
+def test_every_verb(bucket, server, store, layout, reference, cli):
+    report = publish(bucket, server.url, reference=reference)
+    assert (report.path, report.verification.reference) == (f"{bucket}/out/1", reference)
+    assert list(files.listing(f"{bucket}/out")) == ["1", "embed_name_to_ids.txt"]
+    with files.local_copy(report.path) as copy:
+        assert_serves(copy)
+    assert publish(bucket, server.url).keys_written == 0
+    assert graphedit.verify(f"{bucket}/export/1", report.path, f"{bucket}/rows/*/*.csv").passed
+    store.flushall()
+    assert graphedit.upload(f"{bucket}/export/1", report.path).keys_written
+    assert graphedit.upload(converted_dir=report.path, check=True).passed
+    np.testing.assert_array_equal(graphedit.get(report.path, "items", [3]), ITEMS[[3]])
+    graphedit.predict(report.path, f"{bucket}/rows", scores := f"{bucket}/scores.parquet")
+    with files.open_file(scores, "rb") as file:
+        np.testing.assert_array_equal(np.stack(pd.read_parquet(file)["users"]), USERS[[1, 299]])
+    assert cli("inspect", "--saved_model_dir", f"{bucket}/export/1")[0] == 0
+
+
+def test_the_daily_job_prunes_there_too(bucket, server, unverified):
+    for version in (1, 2, 3):
+        report = publish(bucket, server.url, model_version=version, delta=True)
+        graphedit.drop(server.url, keep_last=1, prune_dir=f"{bucket}/out", yes=True)
+    assert report.base_version == "1"
+    assert {name.split("/")[0] for name in files.walk(f"{bucket}/out")} == {
+        "3",
+        "embed_name_to_ids.txt",
+    }
+
+
+def test_nothing_appears_before_verification_and_the_graph_comes_last(bucket, server, monkeypatch):
+    opened, open_file, verify = [], files.open_file, verification.run_in_child
+
+    def noting(path, mode):
+        opened.extend([path] * (mode == "wb" and "/out/1/" in path))
+        return open_file(path, mode)
+
+    monkeypatch.setattr(files, "open_file", noting)
+    monkeypatch.setattr(verification, "run_in_child", lambda *job: opened or verify(*job))
+    publish(bucket, server.url)
+    assert len(opened) > 4 and "saved_model.pb" in opened[-1]
+
+
+def _stop_at_the_variables(bucket, url, stop):
+    write = files.write
+
+    def stopping(path, content):
+        if path.endswith("/out/1/variables/variables.index"):
+            stop(os.getpid(), signal.SIGKILL)
+        write(path, content)
+
+    files.write, verification.run_in_child = stopping, lambda job, _: job.run()
+    publish(bucket, url)
+
+
+def _fail(*_):
+    raise graphedit.GraphEditError("the store is full")
+
+
+def test_a_failed_run_removes_what_it_wrote(bucket, server, store):
+    with pytest.raises(graphedit.GraphEditError, match="the store is full"):
+        forks.Fork(_stop_at_the_variables, bucket, server.url, _fail).result()
+    assert not files.exists(f"{bucket}/out/1") and not store.dbsize()
+
+
+@pytest.mark.parametrize("next_version", ["1", "2"])
+def test_the_next_run_repairs_what_a_killed_one_left(bucket, server, next_version):
+    with pytest.raises(EOFError):
+        forks.Fork(_stop_at_the_variables, bucket, server.url, os.kill).result()
+    left = files.walk(f"{bucket}/out/1")
+    assert left and "saved_model.pb" not in left
+    path = publish(bucket, server.url, model_version=next_version).path
+    graphedit.drop(server.url, keep_last=3, prune_dir=f"{bucket}/out", yes=True)
+    assert list(files.listing(f"{bucket}/out")) == [next_version, "embed_name_to_ids.txt"]
+    with files.local_copy(path) as copy:
+        assert_serves(copy)
+
+
+def test_many_small_tensors_share_a_request(bucket, monkeypatch):
+    files.write(path := f"{bucket}/data", content := bytes(range(256)) * 1000)
+    file, requests, read = files.RandomAccess(path), [], files.RandomAccess.read_exactly
+    monkeypatch.setattr(
+        files.RandomAccess, "read_exactly", lambda *a: requests.append(a) or read(*a)
+    )
+    assert b"".join(file.read(at, 100) for at in range(0, len(content), 100)) == content
+    assert len(requests) <= 2
+
+
+def test_wrong_credentials_and_paths_are_named(bucket, cli):
+    status, _, err = cli("inspect", "--saved_model_dir", f"{bucket}/nothing")
+    assert status == 1 and f"{bucket}/nothing does not exist" in err
+    status, _, err = cli("inspect", "--saved_model_dir", "s3://key:hunter2@models/1")
+    assert status == 2 and "hunter2" not in err
+    os.environ["AWS_SECRET_ACCESS_KEY"] = "hunter2"
+    status, _, err = cli("inspect", "--saved_model_dir", f"{bucket}/export/1")
+    assert status == 1 and "the credentials" in err and "hunter2" not in err
