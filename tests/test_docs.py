@@ -1,11 +1,15 @@
 """The documentation's commands run, and its links and lists are right."""
 
+import gzip
 import importlib
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import tensorflow as tf
 from support import ROOT, models
 from support.stores import PUBLISHING, SERVING
 
@@ -72,3 +76,18 @@ def test_the_worked_pattern_is_the_real_one():
 def test_the_first_releases_modules_can_still_be_imported():
     errors, reports = map(importlib.import_module, ("graphedit.errors", "graphedit.reports"))
     assert errors.UsageError is graphedit.UsageError and reports.ConvertReport
+
+
+@pytest.mark.parametrize("data_set", [0, 1], ids=["Criteo", "MovieLens"])
+def test_the_commands_for_public_data_sets(data_set, tmp_path, monkeypatch, cli):
+    """On made-up rows in their published forms."""
+    monkeypatch.chdir(tmp_path)
+    Path("day_0.gz").write_bytes(gzip.compress(b"1\t\t5" + b"\t" * 12 + b"68fd1e64" + b"\t" * 25))
+    Path("ratings.dat").write_text("1::5::4::978300760\n")
+    names = [("I1", "I2", "C26"), ("user_id", "movie_id", "timestamp")][data_set]
+    specs = map(tf.TensorSpec, [[None]] * 3, (tf.int64, tf.int64, tf.string), names)
+    models.save(Path("out/1"), tf.Module(), lambda first, second, _: 10 * first + second, *specs)
+    command = PAGES[ROOT / "docs/rows.md"].split("```\n")[1 + 2 * data_set]
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"], text=True)
+    assert cli(*words.splitlines()[1:])[0] == 0
+    assert pd.read_parquet("scores.parquet")["output_0"].tolist() == [[5], [15]][data_set]

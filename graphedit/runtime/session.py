@@ -68,10 +68,17 @@ class Served:
     """A loaded model, in a session and a graph of its own."""
 
     def __init__(
-        self, path: str, tags: Sequence[str], what: str, meta: MetaGraphDef | None = None
+        self,
+        path: str,
+        tags: Sequence[str],
+        what: str,
+        meta: MetaGraphDef | None = None,
+        optimised: bool = True,
     ) -> None:
         """`meta`, if given, takes the place of the folder's meta graph."""
-        self.session = tf.compat.v1.Session(graph=tf.Graph())
+        config = tf.compat.v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        self.session = tf.compat.v1.Session(graph=tf.Graph(), config=None if optimised else config)
         self._resources = contextlib.ExitStack()
         self._resources.callback(self.session.close)
         try:

@@ -99,7 +99,7 @@ def predict(
     write = path and writer_for(path)
     if is_path(input) and path and os.path.realpath(path) in map(os.path.realpath, expand(input)):
         raise UsageError(f"--output {path} is also an input. Choose another name")
-    model = load_for_scoring(files.checked(saved_model_dir), *options)
+    model = load_for_scoring(files.checked(saved_model_dir), *options, input)
     try:
         if not (path and write):
             return (

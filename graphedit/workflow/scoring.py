@@ -1,6 +1,7 @@
 """Loads a model for `predict`, with what turns users' rows into its requests."""
 
 import contextlib
+import itertools
 import os
 import secrets
 import weakref
@@ -33,6 +34,8 @@ from graphedit.savedmodel.record import ConversionRecord, read_record
 from graphedit.store.redis.address import Address, variable_stem
 from graphedit.workflow.listed import serving_redis
 
+_LARGE_GRAPH = 16 << 20
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -44,20 +47,22 @@ class LoadedModel:
 
     def scored(self, data: Any) -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
         """Each batch of the rows, with a column for each result."""
-        scorer, sizer = self.scorer, self.scorer.sizer
+        scorer = self.scorer
         for batch in read_rows(data, self.wanted):
             fed = self.feeder.prepare(batch)
             scorer.choose_columns(fed.probes)
-            sizer.is_tuning = len(batch) == ROWS_PER_BATCH
             if fed.fixed_size:
-                scorer.sizer = sizer = BatchSizer(fed.fixed_size)
-            yield batch, scorer.score(fed.requests(lambda: scorer.sizer.size))
-            sizer.is_tuning = False
+                scorer.sizer = BatchSizer(fed.fixed_size)
+            scorer.sizer.is_tuning = len(batch) == ROWS_PER_BATCH
+            results = scorer.score(fed.requests(lambda: scorer.sizer.size))
+            scorer.sizer.is_tuning = False
+            yield batch, results
 
 
 def load_for_scoring(
-    path: str, model: ModelOptions, options: PredictOptions, redis: RedisOptions
+    path: str, model: ModelOptions, options: PredictOptions, redis: RedisOptions, data: Any = None
 ) -> LoadedModel:
+    """`data`, if given, is all that the model will score."""
     load_custom_ops(model.op_library)
     load_op_library()
     folder, notify = SavedModelFolder(path, model.tags), Notices().add
@@ -70,18 +75,24 @@ def load_for_scoring(
                 f"--embed_only needs a converted model, and {path} is not one. Convert it first"
             )
         meta, lookups = expose_embeddings(meta, name)
+    # TensorFlow's optimiser copies the graph many times, which a few rows never pay back.
+    optimised = data is None or meta.ByteSize() < _LARGE_GRAPH or _fills_a_batch(data, wanted)
     variables = _redirect(meta, read_record(folder.path), redis)
     os.environ.update(variables)
     with contextlib.ExitStack() as cleanup:
         for variable in variables:
             cleanup.callback(os.environ.pop, variable, None)
-        served = Served(folder.path, model.tags, folder.path, meta)
+        served = Served(folder.path, model.tags, folder.path, meta, optimised)
         weakref.finalize(served, cleanup.pop_all().close)
     find = served.session.graph.get_tensor_by_name
     tensors = served.outputs(name) if lookups is None else {n: find(t) for n, t in lookups.items()}
     return LoadedModel(
         Scorer(served, tensors, options, notify), Feeder(spec, options, notify), wanted
     )
+
+
+def _fills_a_batch(data: Any, wanted: Wanted) -> bool:
+    return any(n >= ROWS_PER_BATCH for n in itertools.accumulate(map(len, read_rows(data, wanted))))
 
 
 def _redirect(

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import zipfile
 
 import numpy as np
@@ -422,3 +423,10 @@ def test_a_default_fills_a_feature_that_a_record_lacks(tmp_path):
     ]
     found = tf.train.Example.FromString(record).features.feature
     assert (found["code"].bytes_list.value, found["seen"].int64_list.value) == ([b"1"], [3])
+
+
+def test_a_pipe_is_refused_since_it_cannot_be_read_twice():
+    reading, writing = os.pipe()
+    os.write(writing, CSV.encode())
+    with open(reading), open(writing, "w"), pytest.raises(GraphEditError, match="is a pipe"):
+        sample(f"/dev/fd/{reading}")

@@ -7,7 +7,19 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-PARTS = ("lookups", "models", "busy", "waiting", "upload", "packed", "large", "vocabulary", "scale")
+PARTS = (
+    "lookups",
+    "models",
+    "busy",
+    "waiting",
+    "upload",
+    "packed",
+    "large",
+    "vocabulary",
+    "scale",
+    "reference",
+    "predicting",
+)
 
 
 def main() -> None:
@@ -40,6 +52,8 @@ def main() -> None:
         lookups,
         packed,
         plot,
+        predicting,
+        reference,
         rival,
         scale,
         upload,
@@ -60,7 +74,7 @@ def main() -> None:
                 plot.draw(results[0], flags.plot)
         if "models" in flags.only:
             whole_models.run(bench, flags.cases)
-        modules = busy, waiting, upload, packed, vocabulary, scale
+        modules = busy, waiting, upload, packed, vocabulary, scale, reference, predicting
         parts = {module.__name__.rpartition(".")[2]: module.run for module in modules}
         for name, part in {**parts, "large": packed.run_large}.items():
             if name in flags.only:

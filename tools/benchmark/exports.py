@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tools.benchmark.serving import TABLES, table_values
+from tools.benchmark.serving import TABLES, WIDTH, table_values
 
 v1 = tf.compat.v1
 Request = dict[str, Any]
@@ -27,6 +29,21 @@ def gathers(path: Path, tables: Sequence[Any]) -> Path:
     specs = [tf.TensorSpec([None], tf.int64, f"ids_{i:02}") for i in range(len(tables))]
     serve = tf.function(lambda *ids: tf.concat(list(map(tf.gather, root.tables, ids)), 1))
     tf.saved_model.save(root, str(path), serve.get_concrete_function(*specs))
+    return path
+
+
+def ranker(path: Path, rows: int) -> Path:
+    """The standard tables under three dense layers."""
+    root, widths = tf.Module(), (TABLES * WIDTH, 512, 256, 1)
+    root.tables = [tf.Variable(table_values(i, rows), name=f"table_{i:02}") for i in range(TABLES)]
+    root.kernels = [tf.Variable(tf.random.normal(s) / 20) for s in itertools.pairwise(widths)]
+
+    def serve(*ids: Any) -> Any:
+        joined = tf.concat(list(map(tf.gather, root.tables, ids)), 1)
+        return functools.reduce(lambda x, kernel: tf.nn.relu(x) @ kernel, root.kernels, joined)
+
+    specs = [tf.TensorSpec([None], tf.int64, f"ids_{i:02}") for i in range(TABLES)]
+    tf.saved_model.save(root, str(path), tf.function(serve).get_concrete_function(*specs))
     return path
 
 

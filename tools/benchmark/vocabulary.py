@@ -17,14 +17,14 @@ from tools.benchmark.serving import WIDTH, load, table_values
 from tools.benchmark.timing import Bench, interleave, print_table, probe, timed
 
 
-def _uuids(count: int) -> Any:
+def uuids(count: int) -> Any:
     digits = np.frombuffer(b"0123456789abcdef", np.uint8)
     letters = digits[np.random.default_rng(0).integers(0, 16, (count, 36), np.uint8)]
     letters[:, [8, 13, 18, 23]] = ord("-")
     return letters.view("S36").ravel()
 
 
-def _export(path: Path, keys: Any, in_file: bool) -> Path:
+def export(path: Path, keys: Any, in_file: bool) -> Path:
     root, lookup = tf.Module(), tf.lookup
     if in_file:
         path.parent.mkdir(parents=True)
@@ -43,7 +43,7 @@ def _export(path: Path, keys: Any, in_file: bool) -> Path:
 
 def _processes(bench: Bench, keys: Any, in_file: bool, tiny: float) -> list[list[object]]:
     folder = bench.folder / f"vocabulary{in_file}"
-    original, table = _export(folder / "1", keys, in_file), []
+    original, table = export(folder / "1", keys, in_file), []
     with RedisServer("--save", "") as server:
         paths, expected = {"original": str(original)}, dict[str, int]()
         for layout in ("keys", "packed"):
@@ -90,8 +90,8 @@ def _latency(bench: Bench, keys: Any, paths: dict[str, str]) -> None:
 
 def run(bench: Bench) -> None:
     os.environ.pop("GRAPHEDIT_CACHE_MB", None)
-    tiny = probe("serve_strings", _export(bench.folder / "few" / "1", _uuids(9), True))["growth_mb"]
-    keys = _uuids(bench.sized(2e6))
+    tiny = probe("serve_strings", export(bench.folder / "few" / "1", uuids(9), True))["growth_mb"]
+    keys = uuids(bench.sized(2e6))
     print_table(
         f"A serving process, {len(keys):,} UUIDs",
         [
@@ -105,7 +105,7 @@ def run(bench: Bench) -> None:
     )
     table = []
     for count in (bench.sized(2e6), bench.sized(2e7)):
-        original = _export((folder := bench.folder / f"entries{count}") / "1", _uuids(count), True)
+        original = export((folder := bench.folder / f"entries{count}") / "1", uuids(count), True)
         with RedisServer("--save", "") as server:
             before = used_memory(server)
             got = probe("pack", original, folder / "out", server.url)

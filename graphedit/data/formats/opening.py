@@ -100,6 +100,8 @@ class Stream:
     def open(self) -> Iterator[IO[bytes]]:
         with files.reading(self.path), contextlib.ExitStack() as stack:
             file = stack.enter_context(files.open_file(self.path, "rb"))
+            if not file.seekable():
+                raise GraphEditError(f"{self.path} is a pipe. Save its rows in a file")
             try:
                 for unpack in self.unpackers:
                     file = stack.enter_context(unpack(file))
