@@ -37,6 +37,7 @@ class Wanted:
     names: Collection[str]
     only: str | None  # The column of its input, if it has just one.
     keeps_empty_rows: bool  # Otherwise a row of empty cells is a spreadsheet's blank line.
+    shares_batch: bool  # Whether its inputs may have one first dimension.
     options: RowOptions
 
 
@@ -78,7 +79,12 @@ class Batch:
 
     @property
     def origin(self) -> str:
-        return self.places[0].rsplit(" ", 2)[0]
+        return origin_of(self.places[0])
+
+
+def origin_of(place: str) -> str:
+    """The file or, in a log, the request."""
+    return place.rsplit(" ", 2)[0]
 
 
 def normal(name: str) -> str:
@@ -123,9 +129,12 @@ def _concatenated(columns: list[Column]) -> Column:
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A categorical column as its values."""
+    """A categorical column as its values, and Polars' views as strings that Arrow computes on."""
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return array.cast(views[array.type]) if array.type in views else array
 
 
 def from_arrow(table: pa.RecordBatch, origin: str, first: int) -> Batch:

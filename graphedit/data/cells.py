@@ -78,13 +78,18 @@ class Cells:
         return lambda value: self.default if is_missing(value, self.dtype) else convert(value)
 
     def is_filled(self, value: Any) -> bool:
-        return self.default is not None and is_missing(value, self.dtype)
+        no_list = isinstance(self.default, list) and is_gap(value)
+        return no_list or (self.default is not None and is_missing(value, self.dtype))
 
-    def converted(self, value: Any) -> Any:
-        """A value or nested lists."""
+    def converted(self, value: Any, rank: int | None = None) -> Any:
+        """A value or nested lists, for a row of this rank."""
         if self.is_filled(value):
             return self.default
-        return nested(value, self._convert, self._lists_in_text)
+        found = nested(value, self._convert, self._lists_in_text)
+        # Each step of a SequenceExample is a list, even if it has a single value.
+        if self.batch.serialised and rank == 1 and depth(found) == 2 and {*map(len, found)} == {1}:
+            return [step[0] for step in found]
+        return found
 
     def each(self, make: Callable[[Any], T]) -> list[T]:
         """`make` gets each cell as it was read, and may raise BadValueError."""
@@ -105,7 +110,10 @@ class Cells:
         return made
 
     def shaped(self, value: Any, shape: Shape) -> NDArray[Any]:
-        converted, dtype = self.converted(value), numpy_dtype(self.dtype)
+        converted, dtype = (
+            self.converted(value, (shape and len(shape)) or None),
+            numpy_dtype(self.dtype),
+        )
         if self.is_filled(value) and not isinstance(converted, list):
             converted = [converted] * math.prod(n or 1 for n in shape) if shape else converted
         return shaped(converted, dtype, shape)
@@ -132,6 +140,10 @@ class Cells:
                 return None
             filled[present.to_numpy(zero_copy_only=False)] = values
         return filled
+
+
+def depth(value: Any) -> int:
+    return 1 + max(map(depth, value), default=0) if isinstance(value, list) else 0
 
 
 def shaped(value: Any, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:

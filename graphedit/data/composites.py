@@ -86,11 +86,12 @@ def _entries(value: Any, sizes: Sequence[int | None]) -> Iterator[tuple[tuple[in
 
 
 def tensors(given: InputSpec, rows: Sequence[Pieces]) -> Arrays:
-    values, *others = (np.concatenate(column) for column in zip(*rows, strict=True))
+    none = [piece[:0] for piece in row_pieces(given, [])]
+    values, *others = (np.concatenate(column) for column in zip(none, *rows, strict=True))
     if given.kind == RAGGED:
         splits = (np.append(0, lengths.cumsum()).astype(given.splits_dtype) for lengths in others)
         return dict(zip(given.parts, [values, *splits], strict=True))
-    numbers = np.repeat(np.arange(len(rows)), [len(row[0]) for row in rows])
+    numbers = np.repeat(np.arange(len(rows)), np.array([len(row[0]) for row in rows], np.int64))
     reached = others[0].max(axis=0, initial=0) + 1
     declared = (given.shape or (None, None))[1:]
     shape = [len(rows), *(size or most for size, most in zip(declared, reached, strict=True))]

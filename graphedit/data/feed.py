@@ -17,13 +17,19 @@ from graphedit.core.inputs import DENSE, Arrays, InputSpec, Request, SignatureSp
 from graphedit.core.options import RowOptions
 from graphedit.core.text import listed
 from graphedit.data import composites
-from graphedit.data.batch import Batch, Wanted, values_of
+from graphedit.data.batch import Batch, Wanted, origin_of, values_of
 from graphedit.data.cells import Cells, Rows
 from graphedit.data.examples import build_examples
 from graphedit.data.formats.delimited import NO_HEADER
-from graphedit.data.values import BadValueError, can_convert
+from graphedit.data.meaning import (
+    differ_at_first,
+    doubtful_text,
+    fills_first_dimension,
+    holds_requests,
+    is_list,
+)
+from graphedit.data.values import can_convert
 
-_ROWS_LOOKED_AT = 256  # To tell whether each row is a request.
 _PROBED_ROWS = 64
 
 
@@ -51,8 +57,15 @@ def wanted_columns(specs: Collection[SignatureSpec], options: RowOptions) -> Wan
         {options.input_map.get(name, name) for name in names},
         inputs.pop() if len(inputs) == 1 else None,
         bool(options.input_default) or all(dtype == "string" for _, dtype in fields),
+        any(not differ_at_first(_row_inputs(spec, options)) for spec in specs),
         options,
     )
+
+
+def _row_inputs(spec: SignatureSpec, options: RowOptions) -> list[InputSpec]:
+    """Without scalar settings, and without a sparse input's parts."""
+    inputs = composites.regrouped(spec.inputs, lambda _: False, lambda _: True)
+    return [g for g in inputs if g.shape != () or options.default_for(g.name) is None]
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class FedBatch:
 
     signature: str
     places: list[str]
-    columns: dict[InputSpec, Any]  # Rows, or each row's pieces of a ragged or sparse input.
+    columns: dict[InputSpec, Any]  # Rows, or for each cell the rows of a ragged or sparse input.
     constants: Arrays
     fixed_size: int | None
     whole: bool  # Each row is a request, and its cells are whole tensors.
@@ -83,11 +96,13 @@ class FedBatch:
 
     def _groups(self) -> list[list[int]]:
         uneven = [r for g, r in self.columns.items() if g.kind == DENSE and isinstance(r, list)]
-        if not uneven or self.whole:
+        if self.whole or not (uneven or origin_of(self.places[0]) != origin_of(self.places[-1])):
             return [list(range(len(self.places)))]
         groups: defaultdict[object, list[int]] = defaultdict(list)
-        for position in range(len(self.places)):
-            groups[tuple(rows[position].shape for rows in uneven)].append(position)
+        for position, place in enumerate(self.places):  # A log's requests are never mixed.
+            groups[origin_of(place), tuple(rows[position].shape for rows in uneven)].append(
+                position
+            )
         return list(groups.values())
 
     def _request(self, positions: list[int], count: int) -> Request:
@@ -95,7 +110,7 @@ class FedBatch:
         feeds = dict(self.constants)
         for given, rows in self.columns.items():
             if given.kind != DENSE:
-                feeds |= composites.tensors(given, [rows[i] for i in fed])
+                feeds |= composites.tensors(given, [row for i in fed for row in rows[i]])
                 continue
             array = np.stack([rows[i] for i in fed]) if isinstance(rows, list) else rows[fed]
             feeds[given.name] = array[0, ...] if self.whole or given.shape == () else array
@@ -135,7 +150,10 @@ class Feeder:
             if found.column is None and given.kind == DENSE and not given.shape
         }
         if is_first:
-            self._inputs, self._whole = inputs, not columns and _holds_requests(cells)
+            self._inputs, self._whole = inputs, not columns and holds_requests(cells)
+            for found in () if self._whole else cells.values():
+                if doubt := doubtful_text(found):
+                    self._notify(doubt)
         if self._whole:
             self._notify(f"each row is one request to {spec.name!r}, with its lists as they are")
         columns |= {given: self._rows(found, given) for given, found in cells.items()}
@@ -156,7 +174,7 @@ class Feeder:
         def has_lists(name: str) -> bool:
             column = self._column(batch, name)
             cells = values_of(batch.columns[column]) if column is not None else []
-            return any(map(_is_list, cells))
+            return any(map(is_list, [self._options.default_for(name), *cells]))
 
         def has_column(name: str) -> bool:
             return self._column(batch, name) is not None or name in self._options.input_default
@@ -170,12 +188,14 @@ class Feeder:
         one_row = dataclasses.replace(cells, batch=cells.batch.slice(0, 1))
         return one_row.each(partial(one_row.shaped, shape=given.shape))[0]
 
-    def _rows(self, cells: Cells, given: InputSpec) -> Rows | list[composites.Pieces]:
-        def pieces(value: Any) -> composites.Pieces:
+    def _rows(self, cells: Cells, given: InputSpec) -> Rows | list[list[composites.Pieces]]:
+        def pieces(value: Any) -> list[composites.Pieces]:
             absent = value is None and cells.batch.serialised and cells.default is None
-            return composites.row_pieces(given, [] if absent else cells.converted(value))
+            found = [] if absent else cells.converted(value, len(given.shape or (None, None)) - 1)
+            return [composites.row_pieces(given, row) for row in (found if many else [found])]
 
         if given.kind != DENSE:
+            many = self._whole and fills_first_dimension(cells, given)
             return cells.each(pieces)
         if self._whole:
             cells = dataclasses.replace(cells, single=given.shape == ())
@@ -230,35 +250,3 @@ class Feeder:
             f"{batch.origin} has no column for {listed(names)}, which signature "
             f"{self.spec.name!r} takes. It has {listed(batch.columns, 50)}. {advice}"
         )
-
-
-def _is_list(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return cell.lstrip().startswith("[")
-    return isinstance(cell, (list, tuple, np.ndarray))
-
-
-def _holds_requests(columns: dict[InputSpec, Cells]) -> bool:
-    """Whether some column's lists fill an input's first dimension, as a user's candidates do."""
-    has_scalars = any(given.shape == () for given in columns)
-    for given, cells in columns.items():
-        if given.kind != DENSE or not given.shape or cells.column is None:
-            continue
-        cells = dataclasses.replace(cells, batch=cells.batch.slice(0, _ROWS_LOOKED_AT))
-        if 2 * len(lists := list(filter(_is_list, cells.values))) <= len(cells.values):
-            continue
-        as_request = dataclasses.replace(cells, single=False)
-        try:
-            ranks = {as_request.shaped(cell, None).ndim for cell in lists}
-            for cell in lists:
-                as_request.shaped(cell, given.shape)
-        except BadValueError:
-            continue
-        if has_scalars and ranks == {len(given.shape)} and not cells.batch.serialised:
-            return True
-        try:
-            for cell in lists:
-                cells.shaped(cell, given.shape[1:])
-        except BadValueError:
-            return True
-    return False

@@ -29,7 +29,7 @@ from graphedit.data.batch import (
 from graphedit.data.formats.delimited import read_delimited
 from graphedit.data.formats.json_rows import read_json
 from graphedit.data.formats.lines import SEPARATOR, read_labelled_lines
-from graphedit.data.formats.opening import Stream, expand, streams
+from graphedit.data.formats.opening import Stream, expand, partitions, streams
 from graphedit.data.formats.records import is_tfrecord, read_examples
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff" * 4
@@ -49,9 +49,9 @@ def read_rows(data: Any, wanted: Wanted) -> Iterator[Batch]:
     if not is_path(data):
         yield from _read_memory(data)
         return
-    for path, partitions in expand(data).items():
-        for batch in (b for stream in streams(path) for b in _read_stream(stream, wanted)):
-            for name, value in partitions.items():
+    for stream in (stream for path in expand(data) for stream in streams(path)):
+        for batch in _read_stream(stream, wanted):
+            for name, value in partitions(data, stream).items():
                 batch.columns.setdefault(name, pa.array([value] * len(batch), pa.string()))
             yield batch
 
@@ -66,7 +66,9 @@ def _read_stream(stream: Stream, wanted: Wanted) -> Iterator[Batch]:
         if is_tfrecord(start):
             yield from read_examples(file, name)
         elif start.startswith(_PARQUET):
-            parquet = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            parquet = pq.ParquetFile(
+                file, pre_buffer=False, buffer_size=1 << 16, coerce_int96_timestamp_unit="us"
+            )
             yield from _read_arrow(parquet.iter_batches(ROWS_PER_BATCH, use_threads=False), name)
         elif start.startswith(_ARROW_FILE):
             arrow = pa.ipc.open_file(file)
@@ -114,9 +116,9 @@ def _read_text(file: IO[bytes], start: bytes, path: str, wanted: Wanted) -> Iter
 def _is_json(path: str, first_line: str, is_table: bool) -> bool:
     """Where the first line is no row but a title or a comment, only the name can tell."""
     ending = re.sub(r"\.(gz|bz2|xz|zst)$", "", path.lower()).rpartition(".")[2]
-    if ending in ("json", "jsonl", "ndjson") or first_line.startswith("{"):
+    if ending in ("json", "jsonl", "ndjson"):
         return True
-    return first_line.startswith("[") and ending not in ("csv", "tsv") and not is_table
+    return not is_table and first_line.startswith("{" if ending in ("csv", "tsv") else ("{", "["))
 
 
 def _read_memory(data: Any) -> Iterator[Batch]:

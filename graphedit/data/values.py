@@ -31,6 +31,7 @@ _MISSING_TEXT = ("\\N", "<NA>")  # The others are also words: NA is Namibia.
 _LOST_DIGITS = "went through a float, which has lost digits of so large an id"
 _DEEPEST_LIST = 16
 _JSON = json.JSONDecoder(parse_float=JsonNumber.parse)
+_TUPLE = re.compile(r"""\((['"]|-?[0-9.]+,).*\)""")
 _LIST_TOKEN = re.compile(
     r"""\s*,?\s*(?:np\.\w+\()?([\[\]]|b?'(?:[^'\\]|\\.)*'|b?"(?:[^"\\]|\\.)*"|[^][\s,()'"]+)\)?"""
 )
@@ -187,6 +188,8 @@ def nested(value: Any, convert: Callable[[Any], Any], lists_in_text: bool, depth
     """Converts a value, or each value of a list."""
     if lists_in_text and isinstance(value, str) and value.lstrip().startswith("["):
         value = _list_in(value)
+    elif lists_in_text and isinstance(value, str) and _TUPLE.fullmatch(value):
+        value = _list_in(f"[{value[1:-1].rstrip(',')}]")
     if not isinstance(value, (list, tuple, np.ndarray)):
         return convert(value)
     if depth == _DEEPEST_LIST:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,46 +15,66 @@ Floats = NDArray[np.float64]
 _LEAST_PROBABILITY = 1e-7  # As Keras clips it.
 
 
-def measure(report: OutputReport, results: Sequence[tuple[Request, Floats, Floats]]) -> None:
-    """Fills in one float output's figures, from what the original and the converted model gave."""
+def measure(
+    report: OutputReport,
+    results: Sequence[tuple[Request, Floats, Floats]],
+    splits: Mapping[int, NDArray[Any]],
+) -> None:
+    """Fills in one float output's figures, from what the original and the converted model gave.
+
+    `splits` says where a ragged output's rows start, by the `id` of each request.
+    """
     _, *sides = zip(*results, strict=True)
     want, got = (np.concatenate(side, axis=None) for side in sides)
-    if (sound := np.isfinite(want) & np.isfinite(got) & (want != 0)).any():
+    finite = np.isfinite(want) & np.isfinite(got)
+    if (sound := finite & (want != 0)).any():
         errors = np.abs(got[sound] - want[sound]) / np.abs(want[sound])
         report.median_relative_error = float(np.median(errors))
         report.worst_relative_error = float(errors.max())
     rows = [
         (label, before.ravel(), after.ravel())
         for request, *both in results
-        if request.batch is None or both[0].shape[:1] == (len(request.places),)
         for label, before, after in zip(
             request.labels or [None] * len(request.places),
-            *(values[np.newaxis] if request.batch is None else values for values in both),
+            *(_by_row(request, values, splits.get(id(request))) for values in both),
             strict=False,
         )
     ]
-    if not rows or not (np.isfinite(want).all() and np.isfinite(got).all()):
+    if not rows or not finite.all():
         return
+    if all(_is_two_classes(label, before) for label, before, _ in rows):
+        rows = [(label, before[1:], after[1:]) for label, before, after in rows]
+    labels, *scores = zip(*rows, strict=True)
+    want, got = map(np.concatenate, scores)
     # Single scores are ranked across the rows, and a row's own scores among themselves.
     lists = [(want, got)] if all(row[1].size == 1 for row in rows) else [row[1:] for row in rows]
     if agreements := [found for pair in lists if (found := spearman(*pair)) is not None]:
         report.rank_agreement = float(np.mean(agreements))
-    if all(row[0] is not None for row in rows):
-        _against_labels(report, rows)
+    if all(label is not None and np.size(label) == before.size for label, before, _ in rows):
+        truth = np.concatenate(labels, axis=None)
+        report.auc_before, report.auc_after = auc(truth, want), auc(truth, got)
+        if len(want) and want.min() >= 0 and want.max() <= 1:
+            report.log_loss_before, report.log_loss_after = (
+                log_loss(truth, s) for s in (want, got)
+            )
 
 
-def _against_labels(report: OutputReport, rows: list[tuple[Any, Floats, Floats]]) -> None:
-    labelled = []
-    for label, before, after in rows:
-        if np.size(label) == 1 and before.size == 2 and np.isclose(before.sum(), 1):
-            before, after = before[1:], after[1:]  # A softmax over two classes.
-        if np.size(label) != before.size:
-            return
-        labelled.append((np.ravel(label), before, after))
-    labels, want, got = (np.concatenate(column) for column in zip(*labelled, strict=True))
-    report.auc_before, report.auc_after = auc(labels, want), auc(labels, got)
-    if len(want) and want.min() >= 0 and want.max() <= 1:
-        report.log_loss_before, report.log_loss_after = (log_loss(labels, s) for s in (want, got))
+def _by_row(request: Request, values: Floats, splits: NDArray[Any] | None) -> list[Floats]:
+    if request.batch is None:
+        return [values]
+    if splits is not None and splits.dtype.kind == "i" and splits.shape == (request.batch + 1,):
+        return np.split(values, splits[1:-1])
+    return list(values) if values.shape[:1] == (len(request.places),) else []
+
+
+def _is_two_classes(label: Any, scores: Floats) -> bool:
+    """A softmax, within the rounding of bfloat16."""
+    return (
+        np.size(label) == 1
+        and scores.size == 2
+        and scores.min() >= 0
+        and abs(scores.sum() - 1) < 0.01
+    )
 
 
 def _ranks(values: Floats) -> Floats:

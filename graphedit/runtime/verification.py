@@ -157,8 +157,13 @@ class VerificationJob:
     ) -> set[str]:
         comparisons, failed_groups = self._compare(expected, actual), set()
         report.outputs = [comparison.report for comparison in comparisons.values()]
-        for comparison in (c for c in comparisons.values() if c.floats):
-            quality.measure(comparison.report, comparison.floats)
+        for (_, name), comparison in comparisons.items():
+            starts = f"{name[:-1]}1" if name.endswith("/0") else None  # Of a ragged output's rows.
+            splits = {
+                id(request): want[starts] for request, want in expected if starts and starts in want
+            }
+            if comparison.floats:
+                quality.measure(comparison.report, comparison.floats, splits)
         if expected[0][0].labels and all(o.auc_before is None for o in report.outputs):
             report.warnings.append(
                 "there is no AUC: it needs both labels among the rows, and an output with one "

@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import zipfile
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -105,6 +106,10 @@ def file(tmp_path):
         f"user_id\tcode\tprice\tseen\n{BIG}\t007\t1.5\t[1,2]\n5\té, x\t-2\t[3,4]\n",
         *PACKED.values(),
         arrow_file(pa.ipc.new_stream),
+        zlib.compress(CSV.encode()),
+        zipped(**{"./rows.csv.gz": PACKED["gzip"]}),
+        CSV.replace("[1, 2]", "(1, 2)"),
+        json.dumps({"user_id": 55, "instances": RECORDS}),
         CSV.replace("[1, 2]", "[1 2]").replace("[3,4]", "[np.int64(3), np.int64(4)]"),
         CSV.replace("\n5,", "\n5.0E0,").replace("[1, 2]", "[1. 2.]"),
         json.dumps(RECORDS),
@@ -379,6 +384,7 @@ def test_a_partitioned_folder(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         pq.write_table(pa.table({"user_id": [user]}), tmp_path / name)
     (tmp_path / "code=007" / "part-11").touch()
+    assert sorted(feeds(tmp_path / "*" / "*", spec)["code"]) == [b"007", b"007", b"a/b"]
     for rows in (tmp_path, tmp_path / "code=*"):
         assert feeds(rows, spec) == {"code": [b"007", b"007", b"a/b"], "user_id": [1, 2, 3]}
     (tmp_path / "_delta_log").mkdir()
@@ -430,3 +436,41 @@ def test_a_pipe_is_refused_since_it_cannot_be_read_twice():
     os.write(writing, CSV.encode())
     with open(reading), open(writing, "w"), pytest.raises(GraphEditError, match="is a pipe"):
         sample(f"/dev/fd/{reading}")
+
+
+@pytest.mark.parametrize("separator", ["\x01", "::"])
+def test_quotes_are_text_where_no_writer_would_have_put_them(file, separator):
+    words = ['"best tv', '"Heroes"', 'tv 55"', '"Great" Cats', '""', '"a ""b"""']
+    rows = file("".join(f"1{separator}{word}\n" for word in words))
+    got = feeds(rows, WORD, columns=["n", "word"], separator=separator)["word"]
+    assert got == [word.encode() for word in [*words[:4], "", 'a "b"']]
+
+
+def test_quotes_as_spark_escapes_them(file):
+    assert feeds(file('n,word\n1,"[\\"a\\",\\"b\\"]"\n'), WORDS) == {"word": [[b"a", b"b"]]}
+
+
+def test_a_single_columns_header_is_no_row(file):
+    assert feeds(file("Word\na\n"), WORD, columns=["word"]) == {"word": [b"a"]}
+
+
+def test_strings_as_polars_holds_them():
+    views = pa.array(["a", None], pa.string_view())
+    table = pa.table({"word": views, "more": pa.DictionaryArray.from_arrays([0, 0], views)})
+    assert feeds(table, WORD, input_default={"word": "b"}) == {"word": [b"a", b"b"]}
+
+
+@pytest.mark.parametrize(("cell", "doubt"), [("196.0", "saved as floats"), ("['a']", "like lists")])
+def test_text_that_may_not_be_meant_as_such_gets_a_notice(file, capsys, cell, doubt):
+    assert feeds(file(f"word\n{cell}\n"), WORD) == {"word": [cell.encode()]}
+    assert doubt in capsys.readouterr().out
+
+
+def test_a_sequences_steps_are_a_list(tmp_path):
+    sequence = tf.train.SequenceExample()
+    for word in (b"a", b"b"):
+        sequence.feature_lists.feature_list["word"].feature.add().bytes_list.value.append(word)
+    with tf.io.TFRecordWriter(str(path := tmp_path / "records")) as writer:
+        writer.write(sequence.SerializeToString())
+    spec = SignatureSpec("s", WORDS.inputs, parses_records=False)
+    assert feeds(path, spec) == {"word": [[b"a", b"b"]]}

@@ -103,11 +103,48 @@ def test_a_request_log_of_one_user_and_many_items(tmp_path):
         return lambda user, items: tf.gather(table, items)[:, 0] + tf.gather(table, user)[:, 0]
 
     model = saved(tmp_path, body, ids("user", None), ids("items", None))
-    bodies = [{"inputs": {"user": [1], "items": items}} for items in ([10, 20], [30], [1, 2, 3])]
+    bodies = [{"inputs": {"user": [1], "items": items}} for items in ([30], [10, 20], [1, 2, 3])]
     (log := tmp_path / "log").write_text("\n".join(map(json.dumps, bodies)))
-    assert graphedit.predict(model, log)["output_0"].to_pylist() == [[11, 21], [31], [2, 3, 4]]
+    assert graphedit.predict(model, log)["output_0"].to_pylist() == [[31], [11, 21], [2, 3, 4]]
 
 
 def test_one_stray_list_is_a_bad_cell(simple):
     with pytest.raises(graphedit.GraphEditError, match="row 2, column 'users'"):
         graphedit.predict(simple, {"users": [1, [2, 3], 4], "items": [1, 2, 3]})
+
+
+def test_the_requests_of_a_log_are_never_mixed(tmp_path):
+    def body(table):
+        return lambda seen, items: (
+            tf.gather(table, items)[:, 0] + tf.reduce_sum(tf.gather(table, seen))
+        )
+
+    model = saved(tmp_path, body, ids("seen", None), ids("items", None))
+    bodies = [{"inputs": {"seen": seen, "items": [10, 20]}} for seen in ([1, 2], [3, 4])]
+    (log := tmp_path / "log").write_text("\n".join(map(json.dumps, bodies)))
+    assert graphedit.predict(model, log)["output_0"].to_pylist() == [13, 23, 17, 27]
+
+
+def test_one_user_and_items_that_are_words_with_ragged_tags(scores, tmp_path):
+    def body(table):
+        def serve(user, items, tags):
+            own = tf.strings.to_number(items) + tf.gather(table, user)[0]
+            return own + tf.reduce_sum(tf.gather(table, tags), [1, 2])
+
+        return serve
+
+    specs = (
+        ids("user", 1),
+        tf.TensorSpec([None], tf.string, "items"),
+        tf.RaggedTensorSpec([None, None], tf.int64),
+    )
+    columns = {"user": [1, 2], "items": [["10", "20"], []], "tags": [[[4, 5], []], []]}
+    assert scores(saved(tmp_path, body, *specs), columns)["output_0"] == [[20, 21], []]
+
+
+def test_a_default_stands_in_for_a_ragged_column(scores, tmp_path):
+    def body(table):
+        return lambda user, seen: tf.reduce_sum(tf.gather(table, seen), 1) + tf.gather(table, user)
+
+    model = saved(tmp_path, body, ids("user", None), tf.RaggedTensorSpec([None, None], tf.int64))
+    assert scores(model, {"user": [1, 2]}, input_default={"seen": "[]"})["output_0"] == [1, 2]

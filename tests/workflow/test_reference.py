@@ -178,3 +178,24 @@ def test_auc_is_the_share_of_pairs_in_order(rows):
     labels, scores = np.array(rows, float).T
     pairs = np.sign(scores[labels == 1, None] - scores[labels == 0]) / 2 + 0.5
     assert quality.auc(labels, scores) == (pytest.approx(pairs.mean()) if pairs.size else None)
+
+
+def test_a_score_has_the_same_figures_in_any_form(convert, tmp_path):
+    root = models.module(table=USERS)
+
+    def serve(ids):
+        score = tf.sigmoid(tf.reduce_sum(tf.gather(root.table, ids), 1))
+        ragged = tf.RaggedTensor.from_row_lengths(score, tf.ones_like(ids))
+        return {"plain": score, "classes": tf.stack([1 - score, score], 1), "ragged": ragged}
+
+    rows = {"ids": np.arange(256), "label": np.arange(256) % 2}
+    report = convert(
+        models.save(tmp_path / "1", root, serve),
+        store_as="int8",
+        test_data_path=rows,
+        label_column="label",
+    )
+    figures = [
+        (o.rank_agreement, o.auc_after) for o in report.verification.outputs if o.name != "ragged/1"
+    ]
+    assert len(figures) == 3 and len(set(figures)) == 1 and 0.99 < figures[0][0] < 1

@@ -1,9 +1,11 @@
 """CSV and TSV. Every cell stays text, for the model's dtypes to decide."""
 
+import contextlib
 import csv
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -72,18 +74,23 @@ def read_delimited(lines: Iterable[str], path: str, wanted: Wanted) -> Iterator[
             found = _find_header(start, delimiters, wanted.names)
         first, mark = start[found.line], found.delimiter
         spaced = first.count(f"{mark} ") >= (max(1, first.count(mark)) if given else 1)
+        rest: Iterable[str] = itertools.chain(start[found.line :], lines)
+        spaced = spaced and mark != " "
+        # Hive and MovieLens write no quotes, so there a value may start with one of its own.
+        quoted = any(_all_quoted(line, mark) for line in start[found.line :][:2])
+        bare = not (mark.isprintable() or mark == "\t" or quoted)
+        if not bare and _escapes_quotes(start[found.line :], mark):
+            rest = (line.replace('\\"', '""') for line in rest)
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
         reader = csv.reader(
-            itertools.chain(start[found.line :], lines),
-            delimiter=mark,
-            skipinitialspace=spaced and mark != " ",
-            strict=True,
+            rest, delimiter=mark, skipinitialspace=spaced, quoting=quoting, strict=True
         )
         header = given or next(reader)
         names = [name.strip().replace(_STAND_IN, separator) for name in header]
         while len(names) > 1 and not names[-1] and not given:
             names.pop()
-        if given and [*map(normal, cells := _cells(first, mark))] == [*map(normal, given)]:
-            header = cells
+        if given and [*map(normal, _cells(first, mark))] == [*map(normal, given)]:
+            header = next(reader)
         rows: list[list[str]] = []
         places: list[str] = []
 
@@ -115,7 +122,9 @@ def read_delimited(lines: Iterable[str], path: str, wanted: Wanted) -> Iterator[
                     + ("Check it and --separator. " if given else "")
                     + (advice if found.matches else NO_HEADER)
                 )
-            if is_long:
+            if bare:
+                row = list(map(_unquoted, row))
+            elif is_long:
                 row = [cell.replace(_STAND_IN, separator) for cell in row]
             rows.append(row[: len(names)])
             places.append(place)
@@ -125,9 +134,36 @@ def read_delimited(lines: Iterable[str], path: str, wanted: Wanted) -> Iterator[
         if rows:
             yield batch()
     except csv.Error as error:
+        why = str(error).replace(_STAND_IN, separator)
         raise GraphEditError(
-            f"{path} line {line} is not valid CSV: {error}. Check its quotes"
+            f"{path} line {line} is not valid CSV: {why}. Put quotes around a value that has any, "
+            "and double its own. In Spark, set the option escape to a quote"
         ) from error
+
+
+def _all_quoted(line: str, mark: str) -> bool:
+    return (
+        line.startswith('"')
+        and line.rstrip().endswith('"')
+        and line.count(mark) == line.count(f'"{mark}"')
+    )
+
+
+def _unquoted(cell: str) -> str:
+    """A writer quotes only a value that needs it: an empty one, or one that has quotes."""
+    needed = cell[:1] == '"' and re.fullmatch(r'""|"[^"]*(""[^"]*)+"', cell)
+    return cell[1:-1].replace('""', '"') if needed else cell
+
+
+def _escapes_quotes(lines: list[str], mark: str) -> bool:
+    """Spark writes a backslash before a quote, which is not valid CSV."""
+
+    def is_valid(given: Iterable[str]) -> bool:
+        with contextlib.suppress(csv.Error):
+            return bool(list(csv.reader(given, delimiter=mark, strict=True)))
+        return False
+
+    return not is_valid(lines) and is_valid(line.replace('\\"', '""') for line in lines)
 
 
 def _is_filler(row: list[str], header: list[str], keeps_empty_rows: bool) -> bool:

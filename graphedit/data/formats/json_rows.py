@@ -15,6 +15,7 @@ from graphedit.data.batch import Batch, JsonNumber, Wanted, from_dicts, normal
 
 _Placed = Iterator[tuple[str, Any]]
 _BODY_KEYS = ("instances", "inputs", "examples")
+_BODIES_LOOKED_AT = 64
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LONGEST_TOKEN = 16  # A fault nearer than this to the end of what was read may be no fault.
 
@@ -117,8 +118,14 @@ class _Document:
 
 
 def _rows(values: Iterable[tuple[str, Any]], wanted: Wanted) -> _Placed:
-    taken, splits = {normal(name) for name in wanted.names}, True
-    for place, value in values:
+    taken, values = {normal(name) for name in wanted.names}, iter(values)
+    first = list(itertools.islice(values, _BODIES_LOOKED_AT))
+    bodies = (
+        v["inputs"] for _, v in first if isinstance(v, dict) and _body_key(v, taken) == "inputs"
+    )
+    # Inputs that share no batch dimension make one row, also where their lengths happen to agree.
+    splits = wanted.shares_batch and all(_is_even(b) for b in bodies if isinstance(b, dict))
+    for place, value in itertools.chain(first, values):
         if not isinstance(value, dict):
             raise GraphEditError(f"{place} is not a JSON object. Write an object for each row")
         if not (key := _body_key(value, taken)):
@@ -127,9 +134,7 @@ def _rows(values: Iterable[tuple[str, Any]], wanted: Wanted) -> _Placed:
         rows = value[key]
         if key == "inputs":
             columns = _named(rows, place, wanted)
-            lengths = {len(v) if isinstance(v, list) else None for v in columns.values()}
-            # Inputs that share no batch dimension make one row, and so do those that follow.
-            if not (splits := splits and len(lengths) == 1 and None not in lengths):
+            if not (splits and _is_even(columns)):
                 yield place, columns
                 continue
             cells = zip(*columns.values(), strict=True)
@@ -140,13 +145,22 @@ def _rows(values: Iterable[tuple[str, Any]], wanted: Wanted) -> _Placed:
             yield f"{place} row {number}", {**shared, **row} if isinstance(shared, dict) else row
 
 
+def _is_even(columns: dict[str, Any]) -> bool:
+    lengths = {len(values) if isinstance(values, list) else None for values in columns.values()}
+    return len(lengths) == 1 and None not in lengths
+
+
 def _body_key(value: dict[str, Any], taken: set[str]) -> str | None:
     """None for a row, which may well have a column called "inputs"."""
     for key in _BODY_KEYS:
         if isinstance(content := value.get(key), (list, dict) if key == "inputs" else list):
             others = taken.intersection(map(normal, value.keys() - {key, "context"}))
-            has_objects = isinstance(content, dict) or any(isinstance(v, dict) for v in content)
-            if not others and (key not in taken or has_objects or "signature_name" in value):
+            inner = content if isinstance(content, dict) else next(iter(content), None)
+            if isinstance(inner, dict) and taken.intersection(map(normal, inner)):
+                return key
+            if not others and (
+                key not in taken or isinstance(inner, dict) or "signature_name" in value
+            ):
                 return key
     return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import contextlib
+import dataclasses
 import gzip
 import io
 import lzma
@@ -21,6 +22,7 @@ import pyarrow as pa
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError
+from graphedit.core.progress import log
 from graphedit.data.formats.records import is_tfrecord
 
 _START_BYTES = 1 << 16
@@ -28,7 +30,6 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = ("_delta_log", ".hoodie")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
 
-Partitions = dict[str, str | None]  # The columns that `name=value` folders stand for.
 _Unpacker = Callable[[IO[bytes]], Any]
 
 
@@ -44,43 +45,53 @@ _UNPACKERS: dict[bytes, _Unpacker] = {
 }
 
 
-def expand(pattern: files.Path) -> dict[str, Partitions]:
+def expand(pattern: files.Path) -> list[str]:
     """The files of a file's name, a folder or a glob, in the order of their rows."""
     path = files.checked(pattern)
-    if files.is_folder(path):
-        found = _parts(path, path)
-    elif files.exists(path):
-        found = {path: {}}
+    if files.exists(path):
+        found = _parts(path) if files.is_folder(path) else [path]
     else:
-        named = _is_hidden(posixpath.basename(path))
-        matches = [p for p in files.glob(path) if named or not _is_hidden(posixpath.basename(p))]
-        found = {match: {} for match in sorted(matches) if not files.is_folder(match)}
-        for folder in () if found else sorted(matches):
-            found |= _parts(folder, posixpath.dirname(folder))
+        matches = sorted(match for match in files.glob(path) if not _passed_over(match, path))
+        found = [match for match in matches if not files.is_folder(match)]
+        if found and len(found) < len(matches):
+            log.warning("%s also matches folders, which are not read", path)
+        found = found or [part for folder in matches for part in _parts(folder)]
     if not found:
         raise GraphEditError(f"there is no file {'in ' * files.exists(path)}{path}. Check the path")
     return found
 
 
 def _is_hidden(name: str) -> bool:
-    """Spark and Hadoop leave checksums and markers beside their parts."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    """Spark and Hadoop leave checksums, markers and unfinished parts beside their parts."""
+    return (name.startswith(".") and name != ".") or (name.startswith("_") and "=" not in name)
 
 
-def _parts(folder: str, root: str) -> dict[str, Partitions]:
-    names, found = files.listing(folder), dict[str, Partitions]()
+def _passed_over(match: str, pattern: str) -> bool:
+    pairs = zip(match.split("/")[::-1], pattern.split("/")[::-1], strict=False)
+    return any(_is_hidden(name) and not _is_hidden(glob) for name, glob in pairs)
+
+
+def _parts(folder: str) -> list[str]:
+    names, found = files.listing(folder), []
     if logs := [name for name in _TABLE_LOGS if name in names]:
         raise GraphEditError(
             f"{folder} is a table whose {logs[0]} says which files still count. Export its rows "
             "as plain Parquet"
         )
-    pairs = (name.split("=", 1) for name in folder[len(root) :].split("/") if "=" in name)
-    unquote = urllib.parse.unquote
-    columns = {unquote(name): None if text == _HIVE_NULL else unquote(text) for name, text in pairs}
     for name in sorted((name for name in names if not _is_hidden(name)), key=_natural):
         path = files.join(folder, name)
-        found |= _parts(path, root) if names[name] else {path: columns}
+        found += _parts(path) if names[name] else [path]
     return found
+
+
+def partitions(pattern: files.Path, stream: Stream) -> dict[str, str | None]:
+    """The columns that `name=value` folders stand for, below the part that the user spelt out."""
+    spelt = posixpath.commonprefix(
+        [(files.checked(pattern) + "/").split("/"), stream.name.split("/")]
+    )
+    pairs = (name.split("=", 1) for name in stream.name.split("/")[len(spelt) : -1] if "=" in name)
+    unquote = urllib.parse.unquote
+    return {unquote(name): None if text == _HIVE_NULL else unquote(text) for name, text in pairs}
 
 
 def _natural(name: str) -> list[Any]:
@@ -121,17 +132,20 @@ class Stream:
 
 def streams(path: str) -> list[Stream]:
     start = (plain := Stream(path, path)).start()
-    if is_tfrecord(start):  # It starts with a length, which may look like any of the marks.
-        return [plain]
-    if start.startswith((b"PK\3\4", b"PK\5\6")):
-        return _members(plain)
-    for mark, unpack in _UNPACKERS.items():
-        if re.match(mark, start):
-            return [Stream(path, path, (unpack,))]
-    with contextlib.suppress(zlib.error):  # zlib's own mark could also be text.
-        if is_tfrecord(zlib.decompressobj().decompress(start, 12)):
-            return [Stream(path, path, (partial(_by_arrow, "gzip"),))]
-    return [plain]
+    is_archive = start.startswith((b"PK\3\4", b"PK\5\6")) and not is_tfrecord(start)
+    return [_unpacked(stream) for stream in (_members(plain) if is_archive else [plain])]
+
+
+def _unpacked(stream: Stream) -> Stream:
+    if is_tfrecord(start := stream.start()):  # Its length may look like any of the marks.
+        return stream
+    found = [unpack for mark, unpack in _UNPACKERS.items() if re.match(mark, start)]
+    with contextlib.suppress(zlib.error):  # One of zlib's marks is also text.
+        inner = zlib.decompressobj().decompress(start, 12)
+        found += [partial(_by_arrow, "gzip")] * (
+            is_tfrecord(inner) or start[1:2] in (b"\1", b"\x9c", b"\xda")
+        )
+    return dataclasses.replace(stream, unpackers=(*stream.unpackers, *found))
 
 
 def _members(archive: Stream) -> list[Stream]:
