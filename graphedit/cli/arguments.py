@@ -208,6 +208,8 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
     flags = vars(_parser(verb).parse_args(rest))
     for name in flags.keys() & {"input_map", "input_default"}:
         flags[name] = {key: value for pairs in flags[name] for key, value in pairs.items()}
+    if "ids" in flags and all(re.fullmatch("0|-?[1-9][0-9]{0,18}", word) for word in flags["ids"]):
+        flags["ids"] = list(map(int, flags["ids"]))
     if flags.get("test_data_path") == "":  # An unset variable in a script.
         del flags["test_data_path"]
     return verb, flags

@@ -174,6 +174,11 @@ def blocks(path: str) -> Iterator[bytes]:
             yield block
 
 
+def writes_whole(path: str) -> bool:
+    """Whether a small file appears only once it is complete."""
+    return path.startswith(("s3://", "gs://"))
+
+
 def _make_parent(path: str) -> None:
     """An object store needs no folders, and an empty one would look like a version."""
     if not path.startswith(("s3://", "gs://")):

@@ -13,16 +13,23 @@ from graphedit.savedmodel.record import GRAPH_FILE, ConversionRecord, read_recor
 STAGING = ".graphedit-staging-"  # Not a number, so TensorFlow Serving does not try to load it.
 
 
-def stems_in(folder: str, key_prefix: str) -> set[str]:
-    """Of the models in or below a folder."""
-    stems, stack = set(), [folder]
+def models_in(folder: str, key_prefix: str) -> dict[str, str]:
+    """The stem of each model in or below a folder, by its real path."""
+    stems, stack = {}, [folder]
     while stack:
         if record := read_record(path := stack.pop()):
-            stems.add(record.stem)
+            stems[files.absolute(path)] = record.stem
             continue
-        names = files.listing(path)
-        stems.update(key_prefix + name for name in names)  # One that is being copied counts too.
-        stack += [files.join(path, name) for name, inner in names.items() if inner]
+        for name, is_folder in files.listing(path).items():
+            inner = files.join(path, name)
+            # A store may go on listing a folder that was emptied.
+            if (
+                not is_folder
+                or files.is_local(inner)
+                or (files.exists(inner) and files.walk(inner))
+            ):
+                stems[f"{inner}/"] = key_prefix + name  # One that is being copied counts too.
+                stack += [inner] * is_folder
     return stems
 
 
@@ -42,7 +49,9 @@ class VersionFolder:
                 hidden = files.join(os.path.dirname(path), STAGING + secrets.token_hex(4))
                 os.rename(path, path := hidden)
         else:
-            files.remove(files.join(path, GRAPH_FILE))
+            # The record goes last, so that the next run still knows a remnant for ours.
+            for name in (GRAPH_FILE, *(n for n in files.listing(path) if n != "assets.extra")):
+                files.remove(files.join(path, name))
         files.remove(path)
 
 

@@ -1,7 +1,7 @@
 """`drop`: deleting versions, and their folders. It does not import TensorFlow."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from graphedit.core import files
 from graphedit.core.errors import GraphEditError, UsageError
@@ -10,8 +10,8 @@ from graphedit.core.options import RedisOptions, VersionOptions
 from graphedit.core.reports import DropReport
 from graphedit.savedmodel.version_folders import (
     VersionFolder,
+    models_in,
     older_folders,
-    stems_in,
     version_folders,
 )
 from graphedit.store.redis.client import Client
@@ -31,6 +31,7 @@ from graphedit.store.versions.manifest import (
     read_manifest,
     read_version,
 )
+from graphedit.workflow.listed import relist
 
 _Path = str | os.PathLike[str]
 
@@ -64,7 +65,8 @@ def drop(
         raise UsageError("--prune_dir needs --keep_last")
     given_dirs = [protect_dir] if isinstance(protect_dir, (str, os.PathLike)) else protect_dir
     pinned, pruned = [files.checked(d) for d in given_dirs], prune_dir and files.checked(prune_dir)
-    protected = {stem for folder in pinned for stem in stems_in(folder, key_prefix)}
+    kept = {path: stem for d in pinned for path, stem in models_in(d, key_prefix).items()}
+    protected = set(kept.values())
     with Client.of(redis) as client:
         older: list[VersionFolder] = []
         if keep_last is None:
@@ -73,13 +75,14 @@ def drop(
             # Manifests first: a version has its folder before it is marked as published.
             manifests = all_manifests(client)
             ours = [manifest for manifest in manifests if manifest.key_prefix == key_prefix]
-            held = stems_in(pruned, key_prefix) if pruned else None
-            older = _older(pruned, key_prefix, keep_last, ours, pinned) if pruned else []
+            held = set(models_in(pruned, key_prefix).values()) if pruned else None
+            older = _older(pruned, key_prefix, keep_last, ours, kept) if pruned else []
             going, spared = all_but_last(manifests, key_prefix, keep_last, protected, held)
             if pruned and yes:
                 for folder in older:
+                    relist(client, folder.path, folder.record)
                     folder.remove()
-                mark_retired(client, ours, stems_in(pruned, key_prefix))
+                mark_retired(client, ours, set(models_in(pruned, key_prefix).values()))
         deleted = sum(drop_version(client, manifest) for manifest in going) if yes else 0
         prefixes = set() if going else {manifest.key_prefix for manifest in all_manifests(client)}
     # A forgotten prefix: it holds nothing, or not the version that was named.
@@ -90,7 +93,7 @@ def drop(
 
 
 def _older(
-    folder: str, key_prefix: str, count: int, ours: list[Manifest], pinned: list[str]
+    folder: str, key_prefix: str, count: int, ours: list[Manifest], kept: Container[str]
 ) -> list[VersionFolder]:
     found = version_folders(folder, key_prefix)
     if count and not found and any(manifest.counts for manifest in ours):
@@ -101,7 +104,6 @@ def _older(
     digests = {f.record.stem: f.record.digest for f in found}
     usable = (m for m in ours if m.state in (UPLOADED, PUBLISHED) and not m.partial)
     served = {m.stem: m.created for m in usable if digests.get(m.stem) == m.digest}
-    kept = set(map(files.absolute, pinned))
     return [f for f in older_folders(found, count, served) if files.absolute(f.path) not in kept]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from graphedit.core.checksums import ListedTable
 from graphedit.core.errors import GraphEditError, UsageError
 from graphedit.core.formats import SMALLER_FORMATS
 from graphedit.core.options import RedisOptions
+from graphedit.core.progress import log
 from graphedit.core.tables import Bytes, Ids, Mask
 from graphedit.core.text import listed
 from graphedit.savedmodel.record import require_record
@@ -42,7 +44,7 @@ def get(
     """One row for each id, in the table's dtype. Of a vocabulary, one value for each key.
 
     A hash table's ids are its keys. Text goes through the moved vocabulary that feeds the table.
-    Name that in `vocabulary` if its keys look like row numbers, or if there are several.
+    Name that in `vocabulary` if its keys are integers, or if there are several.
     """
     redis, record = (
         RedisOptions.of(locals()),
@@ -57,8 +59,14 @@ def get(
                 "Check the address, or restore the version with `graphedit upload`"
             )
         found = reader.table(table)
-        if vocabulary is None and not found.index and not all(map(_is_number, keys)):
-            vocabulary = found.vocabulary
+        if vocabulary is None and found.vocabulary and not found.index:
+            if any(isinstance(key, (str, bytes)) for key in keys):
+                vocabulary = found.vocabulary
+            else:
+                log.warning(
+                    "the ids are taken as row numbers. If they are keys, pass --vocabulary %s",
+                    shlex.quote(found.vocabulary),
+                )
         for name in filter(None, (vocabulary, found.index)):
             keys = reader.values(reader.table(name), keys).tolist()
         return reader.values(found, keys) if found.stored.hashing else reader.decoded(found, keys)

@@ -56,6 +56,8 @@ def upload(
             "--from_store. --check needs neither, and takes no second Redis"
         )
     record = require_record(folder := files.checked(converted_dir))
+    if redis_url and from_store == record.store:  # The target must not get the source's password.
+        record = dataclasses.replace(record, store="")
     redis, notices = serving_redis(record, redis), Notices()
     with Client.of(redis) as client:
         report = UploadReport(record.version, client.address.url, True, notices=notices)
@@ -132,6 +134,9 @@ def _copy(
     base = None
     if tables := [table.base for table in rows.listed if table.base]:
         keys, digest = VersionKeys(record.key_prefix, record.base_version or ""), record.base_digest
+        # Any of the base's other tables that outlived their manifest must go with it one day.
+        if (whole := read_version(source, keys)) and whole.digest == digest:
+            tables = list({table.id: table for table in (*whole.tables, *tables)}.values())
         base = partial_base(client, keys, digest or "", tables, record.layout)
         base = base or require_base(client, keys, digest)
     original = read_version(source, rows.keys)

@@ -15,7 +15,9 @@ from graphedit.workflow.export import OpenedExport, rows_of_plan
 
 
 def earlier_base(client: Client, plan: Plan, claimed: Manifest) -> VersionKeys | None:
-    """That of the run which claimed this version. The digest covers it."""
+    """That of the run which claimed this version. If it shared no row, only the digest tells."""
+    if claimed.base_version:
+        return VersionKeys(claimed.key_prefix, claimed.base_version)
     bases = (m for m in all_manifests(client) if m.key_prefix == claimed.key_prefix)
     return next((m.keys for m in bases if plan.digest(m.digest) == claimed.digest), None)
 

@@ -19,7 +19,7 @@ from graphedit.savedmodel.output import OutputFolder
 from graphedit.savedmodel.record import ConversionRecord, read_record
 from graphedit.store.redis.address import Address, variable_stem
 from graphedit.store.redis.client import Client
-from graphedit.store.rows.stored import VersionRows
+from graphedit.store.rows.stored import UnusableBaseError, VersionRows
 from graphedit.store.versions.bases import root_base
 from graphedit.store.versions.claim import Claim
 from graphedit.store.versions.manifest import read_version
@@ -139,6 +139,8 @@ def upload_model(edited: EditedModel, output: OutputFolder | None = None) -> Upl
     with Client.of(to.redis) as client:
         base, base_keys, repeated = None, to.base_keys, False
         if output and earlier and earlier.base_version and to.may_be_delta:
+            rows = rows_of_plan(export, plan, to.keys, earlier.base_digest)
+            output.holds(record_of(_with(edited, rows, earlier.base_version, earlier.base_digest)))
             folder, repeated = SavedModelFolder(output.path, export.options.tags), True
             rows, base = recorded_rows(client, export, plan, folder, earlier)
             edited, base_keys = _with(edited, rows, earlier.base_version, earlier.base_digest), None
@@ -149,7 +151,11 @@ def upload_model(edited: EditedModel, output: OutputFolder | None = None) -> Upl
                 rows, base = delta
                 edited = _with(edited, rows, base.version, base.digest)
         if base_keys:
-            base = root_base(client, base_keys, plan.layout)
+            try:
+                base = root_base(client, base_keys, plan.layout)
+            except UnusableBaseError as error:
+                again = f". Or run {to.keys.drop_command(client.address.url)} to start afresh"
+                raise UnusableBaseError(f"{error}{again * to.chooses_base}") from None
             rows = rows_of_plan(export, plan, to.keys, base.digest)
             edited = _with(edited, rows, base.version, base.digest)
         if output and to.may_be_delta:

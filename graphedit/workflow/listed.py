@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import secrets
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from graphedit.savedmodel.record import ConversionRecord
 from graphedit.store.redis.client import Client
 from graphedit.store.rows.listed import ListedRows, Listing, byte_table
 from graphedit.store.rows.stored import LAYOUTS
-from graphedit.store.versions.manifest import Manifest, read_version
+from graphedit.store.versions import digests
+from graphedit.store.versions.manifest import PUBLISHED, Manifest, read_version, register
 
 _PROBED_KEYS = 1000
 
@@ -94,3 +96,20 @@ def _manifest(client: Client, keys: VersionKeys, digest: str | None) -> Manifest
             "a first-release model's tables. Upload it from its export"
         )
     return found
+
+
+def relist(client: Client, folder: str, record: ConversionRecord) -> None:
+    """Before a folder goes. If a lost node took the manifests, only it lists their keys."""
+    listed = read_listing(folder, record.digest) or []
+    own = Manifest(record.version, record.key_prefix, record.digest, [t.stored for t in listed], "")
+    wanted = [own]
+    if shared := [table.base for table in listed if table.base]:
+        base = record.base_version or "", record.key_prefix, record.base_digest or ""
+        wanted.append(Manifest(*base, shared, ""))
+    for manifest in wanted:
+        if listed and digests.held(client, manifest.keys) == {manifest.digest}:
+            stand_in = manifest.touched(
+                claim=secrets.token_hex(8), layout=record.layout, state=PUBLISHED, partial=True
+            )
+            client.call("SET", manifest.keys.manifest_key, stand_in.to_bytes(), "NX")
+            register(client, stand_in)

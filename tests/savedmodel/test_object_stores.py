@@ -142,3 +142,14 @@ def test_wrong_credentials_and_paths_are_named(bucket, cli):
     os.environ["AWS_SECRET_ACCESS_KEY"] = "hunter2"
     status, _, err = cli("inspect", "--saved_model_dir", f"{bucket}/export/1")
     assert status == 1 and "the credentials" in err and "hunter2" not in err
+
+
+def test_a_prune_that_fails_is_finished_by_the_next(bucket, server, unverified, monkeypatch):
+    for version in (1, 2):
+        publish(bucket, server.url, model_version=version)
+    remove, flags = files.remove, {"keep_last": 1, "prune_dir": f"{bucket}/out", "yes": True}
+    with monkeypatch.context() as patch, pytest.raises(graphedit.GraphEditError):
+        patch.setattr(files, "remove", lambda p: _fail() if "variables" in p else remove(p))
+        graphedit.drop(server.url, **flags)
+    assert graphedit.drop(server.url, **flags).folders == [f"{bucket}/out/1"]
+    assert [version.version for version in graphedit.drop(server.url, **flags).versions] == ["1"]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -261,3 +262,56 @@ def test_a_list_of_checksums_that_cannot_be_read(simple, convert, content, messa
     Path(path, "assets.extra/graphedit_checksums.json").write_text(content)
     with pytest.raises(graphedit.GraphEditError, match=message):
         graphedit.upload(converted_dir=path, check=True)
+
+
+@pytest.mark.parametrize("lost", [0, 1, 2])
+def test_deltas_come_back_after_a_node_is_lost(exports, days, server, nodes, lost):
+    for path in days:
+        copy(path, server.url, nodes[0].url)
+    redis.Redis("127.0.0.1", nodes[lost].port).flushall()
+    for day in (2, 1):
+        copy(days[day], server.url, nodes[0].url)
+        assert_serves(exports[day], days[day], nodes[0].url)
+    graphedit.drop(nodes[0].url, keep_last=0, yes=True)
+    assert not any(redis.Redis("127.0.0.1", node.port).dbsize() for node in nodes)
+
+
+def test_a_base_that_a_node_holds_otherwise_is_not_vouched_for(days, server, store, second):
+    copy(days[1], server.url, second.url)
+    store.set("1:digest", "another model's")
+    with pytest.raises(graphedit.GraphEditError, match="is incomplete"):
+        copy(days[1], second.url, server.url)
+
+
+def test_base_rows_that_are_lost_during_a_copy_are_noticed(days, server, second, monkeypatch):
+    confirm = Fence.confirm
+
+    def after_a_restart(fence):
+        for client, key in row_keys([second], "1")[:20]:
+            client.delete(key)
+        fence.client.servers.disturbed = True
+        confirm(fence)
+
+    monkeypatch.setattr(Fence, "confirm", after_a_restart)
+    with pytest.raises(graphedit.GraphEditError, match="lost rows of the base"):
+        copy(days[1], server.url, second.url)
+
+
+def test_an_interrupted_restore_removes_its_bases_rows_too(exports, convert, second, monkeypatch):
+    path = [convert(export, delta=True).path for export in exports[:2]][1]
+    monkeypatch.setattr(Fence, "confirm", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        graphedit.upload(exports[1], path, second.url)
+    assert not redis.Redis("127.0.0.1", second.port).dbsize()
+
+
+def test_text_is_a_key_even_if_it_is_a_number(convert, tmp_path, cli):
+    words = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "7"], [0, 1]), 0)
+    root, spec = models.module(words=words, items=ITEMS), tf.TensorSpec([None], tf.string)
+    export = models.save(
+        tmp_path / "1", root, lambda keys: tf.gather(root.items, words.lookup(keys)), spec
+    )
+    path = convert(export, layout="packed", min_vocabulary=1).path
+    assert graphedit.get(path, "items", ["7"]).tolist() == ITEMS[[1]].tolist()
+    _, out, err = cli("get", "--converted_dir", path, "--table", "items", "--ids", 7)
+    assert json.loads(out) == ITEMS[7].tolist() and "--vocabulary words" in err

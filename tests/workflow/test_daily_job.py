@@ -199,8 +199,11 @@ def test_only_our_own_folders_are_pruned(publish, prune, tmp_path, server):
     shutil.copytree(out / "3", out / "99")  # Rolled back by copying.
     (out / "4").rename(tmp_path / "4")
     (out / "4").symlink_to(tmp_path / "4")
-    assert prune(1, protect_dir=[out / "6"]) == ([2, 3], [])
-    assert prune(1, protect_dir=[out / "6"]) == ([], [])
+    (pinned := tmp_path / "pinned").mkdir()
+    (pinned / "stable").symlink_to(out / "6")
+    assert prune(1, protect_dir=out) == ([], [])
+    assert prune(1, protect_dir=pinned) == ([2, 3], [])
+    assert prune(1, protect_dir=out / "6") == ([], [])
     assert folders(out) == [0, 1, 4, 6, 7, 99]
     with pytest.raises(graphedit.GraphEditError, match="holds no version of the prefix"):
         graphedit.drop(server.url, keep_last=1, prune_dir=tmp_path / "export", yes=True)
@@ -211,3 +214,29 @@ def test_a_folder_that_cannot_be_served_is_not_among_the_newest(publish, prune, 
         publish(day)
     graphedit.drop(server.url, model_version=3, yes=True)
     assert prune() == ([], [])
+
+
+def test_a_rerun_keeps_its_base_although_another_holds_the_same_rows(publish, convert, tmp_path):
+    for version, day in enumerate((1, 5, 1), 1):
+        publish(day, model_version=version)
+    assert publish(2, model_version=4).base_version == "3"
+    shutil.rmtree(tmp_path / "out" / "4")
+    with pytest.raises(graphedit.GraphEditError, match="holds other content"):
+        convert(tmp_path / "export" / "2", model_version=4, base_version=1)
+    assert publish(2, model_version=4).base_version == "3"
+
+
+def test_other_content_under_a_deltas_name_is_refused(publish, layout):
+    publish(1), publish(2)
+    other = {"keys": "packed", "packed": "keys"}[layout]
+    for day, flags in ((3, {}), (2, {"layout": other}), (2, {"store_as": "int8"})):
+        with pytest.raises(graphedit.GraphEditError, match="exists with other content"):
+            publish(day, model_version=2, **flags)
+
+
+def test_pruning_frees_rows_that_have_lost_their_manifest(publish, prune, server, store, layout):
+    for day in (1, 2, 5):
+        publish(day)
+    store.delete("1:manifest", "2:manifest")
+    assert prune(1) == ([1, 2], []) and sorted(prune(1)[1]) == [1, 2]
+    assert not store.keys("[12][:_]*")

@@ -25,13 +25,13 @@ class RowUpload:
     mb_per_second: float | None
     show_life: Callable[[], None]
     notify: Callable[[str], None]
+    mends_base: bool  # It also restores the rows that a delta reads from its base.
 
-    def run(self, fresh: bool, complete: bool, mend_base: bool) -> int:
+    def run(self, fresh: bool, complete: bool) -> int:
         """Returns the number of keys written.
 
         `fresh`: no row can be there yet. Otherwise each is read first, and only faults are written,
         so a resumed run trusts nothing but what Redis holds now. `complete`: all were there once.
-        `mend_base`: also restores the rows that a delta reads from its base.
         """
         client, samples = self.fence.client, list[tuple[Location, Chunk]]()
         watch = self._watch_memory(fresh)
@@ -47,7 +47,7 @@ class RowUpload:
         total = sum(table.own_rows for table in self.rows.stored)
         with progress("checking" if complete else "uploading", total) as advance:
             written = write(self._own_writes(complete or not fresh, samples, advance))
-        mended = write(self.rows.base_repairs(client)) if mend_base else 0
+        mended = write(self.rows.base_repairs(client)) if self.mends_base else 0
         if restored := mended + written * complete:
             self.notify(f"{restored:,} rows were missing or damaged in Redis, and are restored")
         self.fence.confirm()
@@ -106,3 +106,8 @@ class RowUpload:
                     "during the upload. Give it more memory, set maxmemory-policy to noeviction, "
                     "and run this again"
                 )
+        if self.mends_base and any(len(write.ids) for write in self.rows.base_repairs(client)):
+            raise GraphEditError(
+                f"{client.name} has evicted or lost rows of the base during the upload. Run this "
+                "again"
+            )

@@ -76,8 +76,13 @@ def compared(
 def partial_base(
     client: Client, keys: VersionKeys, digest: str, tables: list[StoredTable], layout: str
 ) -> Manifest | None:
-    """A manifest for as much of a base as one delta reads. None if the base itself is there."""
+    """A manifest for as much of a base as one delta reads.
+
+    None if the base itself is there, or if a node may hold another model's rows under its name.
+    """
     if (found := read_version(client, keys)) and not found.partial:
-        return None
+        is_whole = found.state == PUBLISHED and not digests.unservable(client, keys, digest)
+        if is_whole or {found.digest, *digests.held(client, keys)} != {digest}:
+            return None
     wanted = Manifest(keys.version, keys.key_prefix, digest, tables, secrets.token_hex(8))
     return dataclasses.replace(wanted, layout=layout, partial=True)

@@ -37,6 +37,7 @@ class Claim:
     def __init__(self, client: Client, wanted: Manifest) -> None:
         self.client, self.manifest, self._wanted = client, wanted, wanted
         self._wrote = False
+        self.base: Claim | None = None  # If this run restores the part of a base that it needs.
 
     @property
     def is_ours(self) -> bool:
@@ -72,14 +73,16 @@ class Claim:
     def _lost_its_manifest(self, rows_match: Callable[[], bool]) -> bool:
         """As when a shard is lost. Equal rows alone prove nothing: another tool may have them."""
         keys = self._wanted.keys
-        if (digest := self.client.call("GET", keys.digest_key)) is not None:
-            return bool(digest == self._wanted.digest.encode())
+        if held := digests.held(self.client, keys):
+            return held == {self._wanted.digest}
         return keys.stem in registered(self.client) and rows_match()
 
     def _join(self, found: Manifest) -> Manifest:
         where = f"version {found.keys.stem} in {self.client.name}"
         drop = found.keys.drop_command(self.client.address.url)
-        if found.digest != self._wanted.digest:
+        # Two bases may hold the same rows, but a manifest protects only its own.
+        bases = {found.base_version, self._wanted.base_version} - {None}
+        if found.digest != self._wanted.digest or len(bases) > 1:
             unfinished = (
                 "" if found.state == PUBLISHED else f". If that upload was abandoned, run {drop}"
             )
@@ -92,10 +95,12 @@ class Claim:
                 f"{where} is being dropped. Finish that with {drop}, then run this again"
             )
         found = dataclasses.replace(found, retired=found.retired and self._wanted.partial)
-        if found.partial:  # So that a drop finds the keys of both runs.
-            by_size = sorted([*self._wanted.tables, *found.tables], key=lambda t: t.shape[0])
+        if found.partial or self._wanted.partial:  # So that a drop finds the keys of both runs.
+            by_size = sorted(
+                [*self._wanted.tables, *found.tables], key=lambda t: (t.shape[0], bool(t.blocks))
+            )
             tables = sorted({table.id: table for table in by_size}.values(), key=lambda t: t.id)
-            found = dataclasses.replace(found, tables=tables)
+            found = dataclasses.replace(found, tables=tables, partial=True)
         if found.state == PUBLISHED or found.claim == self._wanted.claim:
             return found
         return found.touched(joined=True)
@@ -179,7 +184,9 @@ class Claim:
 
         False if rows are left that no published version owns.
         """
+        return all([self._give_up(), not self.base or self.base.abandon()])
 
+    def _give_up(self) -> bool:
         def give_up(current: Manifest) -> Manifest:
             alone = self.is_ours and not current.joined and current.state != PUBLISHED
             return dataclasses.replace(current, state=DROPPING) if alone else current

@@ -33,6 +33,12 @@ def _copies(client: Client, keys: VersionKeys) -> tuple[str, Ids]:
     return prefix, _copy_numbers(prefix) if client.servers.clustered else np.arange(0)
 
 
+def held(client: Client, keys: VersionKeys) -> set[str]:
+    """The digests that the version's keys hold, on any node."""
+    values = [*client.get_rows(*_copies(client, keys)), client.call("GET", keys.digest_key)]
+    return {value.decode(errors="replace") for value in values if value is not None}
+
+
 def faulty(client: Client, keys: VersionKeys, digest: str) -> list[str]:
     """The keys that do not hold the digest, the main one last."""
     prefix, numbers = _copies(client, keys)

@@ -41,17 +41,20 @@ def upload_version(
     """
     client = claim.client
     # A checkpoint's checksum fails only at a tensor's end, which is too late once rows are written.
-    names = {table.stored.name for table in rows.listed}
+    names = {table.stored.name for table in rows.listed if table.base}
+
+    def rows_match() -> bool:
+        return not any(table.differing for table in rows.check(client))
+
     claim.take(
-        lambda: rows.layout.foreign_key(client, rows.keys, rows.tables, rows.reader),
-        lambda: not any(table.differing for table in rows.check(client)),
+        lambda: rows.layout.foreign_key(client, rows.keys, rows.tables, rows.reader), rows_match
     )
-    base_claim = None
     if base and base.partial and mend_base:
         ids = {table.name: table.id for table in base.tables if table.name in names}
         shared = [dataclasses.replace(t, id=ids[t.name]) for t in rows.tables if t.name in ids]
-        (base_claim := Claim(client, base)).take(
-            lambda: rows.layout.foreign_key(client, base.keys, shared, rows.reader), lambda: False
+        claim.base = Claim(client, base)
+        claim.base.take(
+            lambda: rows.layout.foreign_key(client, base.keys, shared, rows.reader), rows_match
         )
     elif base:
         # A drop marks the base and then looks for deltas, so one of the two sees the other.
@@ -61,11 +64,13 @@ def upload_version(
     claim.place(rows.stored)
     replicas = count_replicas(client) if options.replica_wait_s else None
     state = claim.manifest.state
-    upload = RowUpload(rows, claim.fence(), options.max_upload_mb_per_s, claim.show_life, notify)
-    written = upload.run(claim.is_ours, state != UPLOADING, mend_base)
-    if base_claim:
-        base_claim.mark_uploaded(base_claim.manifest.tables, needs_base=False)
-        base_claim.mark_published()
+    upload = RowUpload(
+        rows, claim.fence(), options.max_upload_mb_per_s, claim.show_life, notify, mend_base
+    )
+    written = upload.run(claim.is_ours, complete=state != UPLOADING)
+    if claim.base:
+        claim.base.mark_uploaded(claim.base.manifest.tables, needs_base=False)
+        claim.base.mark_published()
     claim.mark_uploaded(rows.stored, needs_base=bool(rows.shared))
     if options.replica_wait_s and (written or state != PUBLISHED):
         client.servers.disturbed = False
