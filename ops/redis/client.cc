@@ -33,6 +33,7 @@ class Fetcher {
       RunTransfers(transfers, probe_key_, deadline_, &meanwhile);
       RETURN_IF_ERROR(Collect(transfers));
       if (!unfinished_) {
+        if (meanwhile) meanwhile();  // Redis answered before there was any time to wait.
         topology_.Recognise(probe_key_, deadline_);
         return row_error_;
       }

@@ -51,18 +51,19 @@ TEST(Cache, GivesOnlyRightRowsToManyThreadsWhileItEvicts) {
   EXPECT_GT(hits, 10'000);
 }
 
+// The sanitizers' malloc does not survive a fork, so nothing may allocate once forking begins.
 TEST(Cache, ServesAChildThatWasForkedDuringALookup) {
-  RowCache cache(2);
+  HashedCache cache(2 << 20);
   const Source source{"", "", 64, 1};
   Rows rows(source, Range(0, 2000)), own(source, Range(0, 2000));
-  LookUp(cache, source, Range(0, 2000));
+  cache.Expect(own.requests, false);
+  cache.Fill(own.requests);
   std::vector<RowRequest> missing;
-  cache.Read(own.requests,
-             &missing);  // Makes the scratch space: the sanitizers' malloc may not fork.
-  std::atomic<bool> stop = false;
+  std::atomic<bool> started = false, stop = false;
   std::thread busy([&] {
-    for (std::vector<RowRequest> none; !stop;) cache.Read(rows.requests, &none);
+    for (std::vector<RowRequest> none; !stop; started = true) cache.Read(rows.requests, &none);
   });
+  while (!started) std::this_thread::yield();
   for (int round = 0; round < 30; ++round) {
     const pid_t child = fork();
     if (child == 0) {
