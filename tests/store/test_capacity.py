@@ -27,6 +27,8 @@ def test_publishing_waits_for_a_replica(
         relay.on_reply = lambda data: (flowing.wait(60), data)[1]
         flowing.set()
         (copy := redis.Redis("127.0.0.1", replica.port)).replicaof(*relay.url.split(":"))
+        # Valkey's WAIT can succeed before the replica has loaded anything.
+        wait_until(lambda: copy.role()[3] == b"connected")
         wait_until(lambda: store.set("ready", 1) and store.wait(1, 100))
         if not tells:
             store.execute_command("ACL SETUSER", "default", "-info")

@@ -14,7 +14,7 @@ from graphedit.store.redis.client import Client
 
 _ENTRY, _OBJECT, _BUCKETS = 32, 16, 12  # A hash table has between one and two 8-byte buckets a key.
 _LONGEST_EMBEDDED = 44
-# Bytes a key: Redis 8 and Valkey keep the key inside the entry.
+# Bytes a key, at least: Redis 8 and Valkey keep the key inside the entry.
 _SAVED_BY_NEWER_SERVERS = 32
 _SECONDS_BETWEEN_LOOKS = 0.2
 
