@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import secrets
 import shutil
 import socket
 import subprocess
@@ -16,15 +18,22 @@ from graphedit.core.errors import GraphEditError
 from graphedit.core.progress import log
 
 _START_SECONDS = 10
+_FIRST_PORT, _BUS_OFFSET = 12_000, 10_000
 
 
 def free_port() -> int:
-    """Low enough to leave room for a cluster bus, which listens 10000 higher."""
+    """With room for a cluster's bus. Both lie below the ports that outgoing connections take."""
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            if (port := probe.getsockname()[1]) < 55000:
-                return int(port)
+        port = _FIRST_PORT + secrets.randbelow(_BUS_OFFSET)
+        with socket.socket() as probe, socket.socket() as bus:
+            try:
+                probe.bind(("127.0.0.1", port))
+                bus.bind(("127.0.0.1", port + _BUS_OFFSET))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            else:
+                return port
 
 
 class RedisServer:
