@@ -174,14 +174,14 @@ def blocks(path: str) -> Iterator[bytes]:
             yield block
 
 
-def writes_whole(path: str) -> bool:
-    """Whether a small file appears only once it is complete."""
+def is_object_store(path: str) -> bool:
+    """It has no folders, and a file appears there only once it is complete."""
     return path.startswith(("s3://", "gs://"))
 
 
 def _make_parent(path: str) -> None:
     """An object store needs no folders, and an empty one would look like a version."""
-    if not path.startswith(("s3://", "gs://")):
+    if not is_object_store(path):
         system, inner = _locate(posixpath.dirname(path))
         system.create_dir(inner)
 

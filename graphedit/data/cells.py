@@ -110,10 +110,7 @@ class Cells:
         return made
 
     def shaped(self, value: Any, shape: Shape) -> NDArray[Any]:
-        converted, dtype = (
-            self.converted(value, (shape and len(shape)) or None),
-            numpy_dtype(self.dtype),
-        )
+        converted, dtype = self.converted(value, len(shape or ())), numpy_dtype(self.dtype)
         if self.is_filled(value) and not isinstance(converted, list):
             converted = [converted] * math.prod(n or 1 for n in shape) if shape else converted
         return shaped(converted, dtype, shape)

@@ -50,8 +50,9 @@ def read_rows(data: Any, wanted: Wanted) -> Iterator[Batch]:
         yield from _read_memory(data)
         return
     for stream in (stream for path in expand(data) for stream in streams(path)):
+        from_folders = partitions(data, stream)
         for batch in _read_stream(stream, wanted):
-            for name, value in partitions(data, stream).items():
+            for name, value in from_folders.items():
                 batch.columns.setdefault(name, pa.array([value] * len(batch), pa.string()))
             yield batch
 

@@ -158,12 +158,13 @@ class VerificationJob:
         comparisons, failed_groups = self._compare(expected, actual), set()
         report.outputs = [comparison.report for comparison in comparisons.values()]
         for (_, name), comparison in comparisons.items():
+            if not comparison.floats:
+                continue
             starts = f"{name[:-1]}1" if name.endswith("/0") else None  # Of a ragged output's rows.
             splits = {
                 id(request): want[starts] for request, want in expected if starts and starts in want
             }
-            if comparison.floats:
-                quality.measure(comparison.report, comparison.floats, splits)
+            quality.measure(comparison.report, comparison.floats, splits)
         if expected[0][0].labels and all(o.auc_before is None for o in report.outputs):
             report.warnings.append(
                 "there is no AUC: it needs both labels among the rows, and an output with one "

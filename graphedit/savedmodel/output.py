@@ -105,7 +105,7 @@ class OutputFolder:
             files.remove(self.path)
             for name in (RECORD_FILE, *others, GRAPH_FILE):
                 content = files.blocks(join(staged, name))
-                if name in others or (name == RECORD_FILE and files.writes_whole(self.path)):
+                if name in others or (name == RECORD_FILE and files.is_object_store(self.path)):
                     files.write(join(self.path, name), content)
                     continue
                 with files.replacing(join(self.path, name)) as file:

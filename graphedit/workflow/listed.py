@@ -100,14 +100,15 @@ def _manifest(client: Client, keys: VersionKeys, digest: str | None) -> Manifest
 
 def relist(client: Client, folder: str, record: ConversionRecord) -> None:
     """Before a folder goes. If a lost node took the manifests, only it lists their keys."""
-    listed = read_listing(folder, record.digest) or []
+    if not (listed := read_listing(folder, record.digest)):
+        return
     own = Manifest(record.version, record.key_prefix, record.digest, [t.stored for t in listed], "")
     wanted = [own]
     if shared := [table.base for table in listed if table.base]:
         base = record.base_version or "", record.key_prefix, record.base_digest or ""
         wanted.append(Manifest(*base, shared, ""))
     for manifest in wanted:
-        if listed and digests.held(client, manifest.keys) == {manifest.digest}:
+        if digests.held(client, manifest.keys) == {manifest.digest}:
             stand_in = manifest.touched(
                 claim=secrets.token_hex(8), layout=record.layout, state=PUBLISHED, partial=True
             )

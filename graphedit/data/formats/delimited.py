@@ -80,7 +80,7 @@ def read_delimited(lines: Iterable[str], path: str, wanted: Wanted) -> Iterator[
         quoted = any(_all_quoted(line, mark) for line in start[found.line :][:2])
         bare = not (mark.isprintable() or mark == "\t" or quoted)
         if not bare and _escapes_quotes(start[found.line :], mark):
-            rest = (line.replace('\\"', '""') for line in rest)
+            rest = _with_doubled_quotes(rest)
         quoting: Literal[0, 3] = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
         reader = csv.reader(
             rest, delimiter=mark, skipinitialspace=spaced, quoting=quoting, strict=True
@@ -163,7 +163,11 @@ def _escapes_quotes(lines: list[str], mark: str) -> bool:
             return bool(list(csv.reader(given, delimiter=mark, strict=True)))
         return False
 
-    return not is_valid(lines) and is_valid(line.replace('\\"', '""') for line in lines)
+    return not is_valid(lines) and is_valid(_with_doubled_quotes(lines))
+
+
+def _with_doubled_quotes(lines: Iterable[str]) -> Iterator[str]:
+    return (line.replace('\\"', '""') for line in lines)
 
 
 def _is_filler(row: list[str], header: list[str], keeps_empty_rows: bool) -> bool:

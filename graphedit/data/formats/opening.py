@@ -142,9 +142,8 @@ def _unpacked(stream: Stream) -> Stream:
     found = [unpack for mark, unpack in _UNPACKERS.items() if re.match(mark, start)]
     with contextlib.suppress(zlib.error):  # One of zlib's marks is also text.
         inner = zlib.decompressobj().decompress(start, 12)
-        found += [partial(_by_arrow, "gzip")] * (
-            is_tfrecord(inner) or start[1:2] in (b"\1", b"\x9c", b"\xda")
-        )
+        if is_tfrecord(inner) or start[1:2] in (b"\1", b"\x9c", b"\xda"):
+            found.append(partial(_by_arrow, "gzip"))
     return dataclasses.replace(stream, unpackers=(*stream.unpackers, *found))
 
 
