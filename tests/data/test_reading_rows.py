@@ -474,3 +474,9 @@ def test_a_sequences_steps_are_a_list(tmp_path):
         writer.write(sequence.SerializeToString())
     spec = SignatureSpec("s", WORDS.inputs, parses_records=False)
     assert feeds(path, spec) == {"word": [[b"a", b"b"]]}
+
+
+@pytest.mark.parametrize("other", ["breakpoint", "StopIteration"])
+def test_text_that_starts_with_zlibs_mark_is_text(file, other):
+    rows = file(f"x\x01{other}\x01word\n1\x012\x01a\n3\x014\x01b\n")
+    assert feeds(rows, WORD, separator="\x01") == {"word": [b"a", b"b"]}

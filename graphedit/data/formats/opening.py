@@ -140,8 +140,9 @@ def _unpacked(stream: Stream) -> Stream:
     if is_tfrecord(start := stream.start()):  # Its length may look like any of the marks.
         return stream
     found = [unpack for mark, unpack in _UNPACKERS.items() if re.match(mark, start)]
-    with contextlib.suppress(zlib.error):  # One of zlib's marks is also text.
-        inner = zlib.decompressobj().decompress(start, 12)
+    with contextlib.suppress(zlib.error):
+        # Hive's text can start with one of zlib's marks, so there more of it must decompress.
+        inner = zlib.decompressobj().decompress(start, _START_BYTES if start[1:2] == b"\1" else 12)
         if is_tfrecord(inner) or start[1:2] in (b"\1", b"\x9c", b"\xda"):
             found.append(partial(_by_arrow, "gzip"))
     return dataclasses.replace(stream, unpackers=(*stream.unpackers, *found))
