@@ -44,11 +44,16 @@ def traffic(served):
         asking.result()
 
 
-def test_any_node_leads_to_all_and_they_are_asked_at_once(layouts, simple, convert, nodes):
+@pytest.mark.parametrize("connected", [True, False])
+def test_any_node_leads_to_all_and_they_are_asked_at_once(
+    layouts, simple, convert, nodes, connected
+):
     path = convert(simple, nodes[1].url, time_out=30_000).path
     assert all(client(node).dbsize() > 100 for node in nodes)
     assert_serves(served := Session(path))
     for frozen in nodes:  # Whichever node is slow, the others have been asked already.
+        for node in () if connected else nodes:
+            client(node).client_kill_filter(_type="normal", skipme=True)
         others = [client(node) for node in nodes if node is not frozen]
         for other in others:
             other.config_resetstat()

@@ -1,7 +1,9 @@
 """Every form of address, for the uploader and the op alike."""
 
 import contextlib
+import ctypes
 import os
+import shutil
 import socket
 import subprocess
 
@@ -122,6 +124,11 @@ def tls_url(tls_options):
         yield f"rediss://localhost:{port}"
 
 
+def tls_client(url, certificates):
+    files = {"ca_certs": "ca.crt", "certfile": "client.crt", "keyfile": "client.key"}
+    return redis.from_url(url, **{f"ssl_{k}": str(certificates / v) for k, v in files.items()})
+
+
 @pytest.mark.usefixtures("layout")
 def test_tls_with_a_custom_ca_and_a_client_certificate(convert, tls_url, tmp_path):
     table = models.values(20_000, 64)  # Many TLS records each way.
@@ -202,6 +209,29 @@ def test_a_ca_file_replaces_the_systems_authorities(simple, convert, tls_url, ce
     os.utime(certificates / "client.crt")
 
 
+@contextlib.contextmanager
+def watching(path):
+    """Gives a function that says whether the file was read since its last call, by C++ too."""
+    libc, in_access = ctypes.CDLL(None), 1
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(path), in_access) >= 0
+        yield lambda: bool(events.read())
+
+
+def test_a_ca_file_is_read_again_only_once_it_changes(
+    simple, convert, tls_url, certificates, tmp_path
+):
+    os.environ["GRAPHEDIT_REDIS_CA_FILE"] = shutil.copy(certificates / "ca.crt", tmp_path)
+    served = Session(convert(simple, tls_url).path)
+    with watching(bundle := tmp_path / "ca.crt") as was_read:
+        for connect in (lambda: assert_serves(served), lambda: graphedit.versions(tls_url)):
+            bundle.touch()
+            for changed in (True, False):
+                tls_client(tls_url, certificates).client_kill_filter(_type="normal", skipme=True)
+                connect()
+                assert was_read() == changed
+
+
 @pytest.mark.usefixtures("layouts")
 def test_nodes_announced_by_address_may_show_the_urls_certificate(
     simple, convert, tls_options, certificates
@@ -212,9 +242,7 @@ def test_nodes_announced_by_address_may_show_the_urls_certificate(
         for port, slots in zip(ports, ((0, 8000), (8001, 16383)), strict=True):
             options = *tls_options(port), "--cluster-enabled", "yes", "--tls-cluster", "yes"
             stack.enter_context(RedisServer(*options, port=port))
-            files = {"ca_certs": "ca.crt", "certfile": "client.crt", "keyfile": "client.key"}
-            files = {f"ssl_{name}": str(certificates / file) for name, file in files.items()}
-            clients.append(redis.Redis("localhost", port, ssl=True, **files))
+            clients.append(tls_client(f"rediss://localhost:{port}", certificates))
             clients[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
         clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", ports[1])
         wait_until(lambda: all(c.cluster("INFO")["cluster_state"] == "ok" for c in clients))
