@@ -14,6 +14,7 @@ from support.models import ITEMS, USERS
 
 import graphedit
 from graphedit.runtime.batch_sizer import BatchSizer
+from graphedit.runtime.session import Served
 from graphedit.store.redis.local import RedisServer
 
 
@@ -119,6 +120,18 @@ def test_auto_settles_on_the_fastest_batch_size():
             sizer.size, sizer.size / speeds.get(sizer.size, 4) / (1e5 if call > 6 else 1e4)
         )
     assert sizer.size == 1024
+
+
+@pytest.mark.parametrize(("count", "tried"), [(4095, set()), (4096, {512, 1024, 2048})])
+def test_a_file_loads_the_model_once_and_a_short_one_is_not_tuned(
+    simple, tmp_path, monkeypatch, count, tried
+):
+    loads, sizes, load, fetch = [], set(), Served.__init__, Served.fetch
+    monkeypatch.setattr(Served, "__init__", lambda *given: loads.append(1) or load(*given))
+    monkeypatch.setattr(Served, "fetch", lambda s, r, t: sizes.add(r.batch) or fetch(s, r, t))
+    (rows := tmp_path / "rows.csv").write_text("users,items\n" + "1,2\n" * count)
+    assert graphedit.predict(simple, rows, tmp_path / "out.csv").rows == count
+    assert loads == [1] and {size for size in sizes if size > 256} == tried
 
 
 def test_each_format_holds_the_results_or_says_why_not(tmp_path):
