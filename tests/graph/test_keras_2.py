@@ -1,4 +1,4 @@
-"""Keras 2 and TFRA, which need TensorFlow 2.16. CI runs these in an environment that has them."""
+"""Keras 2, TensorFlow Hub and TFRA. CI runs these under TensorFlow 2.16, which TFRA needs."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from support import models
 
 import graphedit
@@ -67,4 +68,32 @@ def test_load_model_answers_rightly_or_says_what_to_do(convert, layout, tmp_path
     assert not any(words[7].encode() in data for data in models.contents(path).values())
     with pytest.raises(ValueError, match=r"load this model with tf\.saved_model\.load"):
         tf_keras.models.load_model(path)
-    np.testing.assert_allclose(models.tf.saved_model.load(path)(asked), model(asked), 1e-6)
+    np.testing.assert_allclose(tf.saved_model.load(path)(asked), model(asked), 1e-6)
+
+
+@pytest.mark.parametrize("has_training", [False, True])
+def test_a_converted_module_is_a_hub_layer(convert, layout, tmp_path, has_training):
+    import tensorflow_hub as hub
+
+    words = tf.lookup.KeyValueTensorInitializer(["a", "b"], [3, 4], value_dtype=tf.int64)
+    root = tf.train.Checkpoint()  # A tf.Module has `variables` of its own, which are not saved.
+    root.table, root.words = tf.Variable(models.ITEMS), tf.lookup.StaticHashTable(words, 0)
+    root.variables = root.trainable_variables = [root.table]
+    root.regularization_losses = [
+        tf.function(lambda: tf.reduce_sum(root.table), input_signature=[])
+    ]
+
+    def call(keys, training=False):
+        rows = tf.gather(root.table, root.words.lookup(keys))
+        return tf.nn.dropout(rows, 0.5) if training else rows
+
+    root.__call__ = tf.function(call if has_training else lambda keys: call(keys))
+    for training in ([True], [False]) if has_training else ([],):
+        root.__call__.get_concrete_function(tf.TensorSpec([None], tf.string), *training)
+    tf.saved_model.save(root, original := str(tmp_path / "1"), signatures={})
+    path = convert(original, min_vocabulary=1).path
+    assert not any(models.ITEMS[4].tobytes() in data for data in models.contents(path).values())
+    model = tf_keras.Sequential([tf_keras.Input((), dtype="string"), hub.KerasLayer(path)])
+    asked = tf.constant(["b", "?"])
+    for rows in (model(asked), model.predict(asked, verbose=0)):
+        np.testing.assert_array_equal(rows, models.ITEMS[[4, 0]])
