@@ -163,7 +163,8 @@ def test_loading_and_unloading_leaks_nothing(path, store):
     """Memory gets some room for TensorFlow's own; the C++ tests count ours to the byte."""
     os.environ["GRAPHEDIT_CACHE_MB"] = "16"
     memory, threads, descriptors = forks.Fork(_growth_over_100_loads, path).result()
-    assert (threads, descriptors) == (0, 0)
+    assert threads <= 0  # The one that waited for the first fetch ends once it has idled for long.
+    assert descriptors == 0
     assert memory < 16 << 20
 
 
