@@ -18,6 +18,7 @@ from graphedit.cli import arguments, render
 from graphedit.cli.junit import junit_xml
 from graphedit.core.errors import GraphEditError, UsageError, VerificationError
 from graphedit.core.reports import VerifyReport
+from graphedit.core.startup import lean_imports
 from graphedit.core.text import printable
 
 _FAILED, _WRONG_USAGE, _DIFFERENT, _INTERRUPTED = 1, 2, 3, 130
@@ -72,8 +73,10 @@ def _run(verb: str, flags: dict[str, Any], verbose: bool, junit: str | None) -> 
         os.environ["GRAPHEDIT_TIMEOUT_MS"] = ""  # The op would put it before the flag.
     # Written first, so that a bad path is found before the work, and a killed run shows as failed.
     _write_junit(junit, VerifyReport(False, "the run did not finish"))
+    with lean_imports():
+        function = getattr(graphedit, verb)
     try:
-        report = getattr(graphedit, verb)(**flags)
+        report = function(**flags)
     except VerificationError as error:
         print(f"graphedit: error: {printable(str(error))}", file=sys.stderr)
         report = error.report

@@ -17,7 +17,9 @@ from graphedit.runtime.verification import Reached, VerificationJob
 # The parent's path, so that the child runs this very graphedit from whatever folder.
 _START = """import sys
 sys.path[:] = sys.argv[2:]
-from graphedit.runtime.child import main
+from graphedit.core.startup import lean_imports
+with lean_imports():
+    from graphedit.runtime.child import main
 main(sys.argv[1])"""
 _CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 _Answer = tuple[VerifyReport, Reached]

@@ -13,6 +13,11 @@ from support.models import contents
 
 from graphedit.store.redis.local import RedisServer, free_port
 
+LIST_LIBRARIES_AT_EXIT = """import atexit, sys
+large = {"tensorflow", "keras", "jax"}
+atexit.register(lambda: print(*large & set(sys.modules), file=open("libraries", "a"), flush=True))
+"""
+
 
 @pytest.fixture
 def run(cli, server, tmp_path):
@@ -47,6 +52,8 @@ def test_the_replaced_tools_command_line_works_from_any_folder(real_redis, tmp_p
     (tmp_path / "rows.txt").write_text("1\x02a\x02b\n0\x02c\x02d\n")
     os.environ.pop("TF_CPP_MIN_LOG_LEVEL")
     os.environ["GRAPHEDIT_REDIS_PASSWORD"] = "the flag wins over this"
+    os.environ["PYTHONPATH"] = str(tmp_path)
+    (tmp_path / "sitecustomize.py").write_text(LIST_LIBRARIES_AT_EXIT)
     with RedisServer("--save", "", "--requirepass", "s3cret") as server:
         os.environ["GRAPHEDIT_REDIS_URL"] = f"127.0.0.1:{free_port()}"
         words = (
@@ -62,6 +69,8 @@ def test_the_replaced_tools_command_line_works_from_any_folder(real_redis, tmp_p
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["uploading:", "verifying"]
     written = [done.stdout.encode(), *contents(tmp_path / "out").values()]
     assert not any(b"s3cret" in data for data in written)
+    # Neither the command nor its verifying process waits for Keras or JAX to load.
+    assert (tmp_path / "libraries").read_text().splitlines() == ["tensorflow"] * 2
 
 
 def test_help_does_not_load_tensorflow():
