@@ -17,7 +17,7 @@ from tools.benchmark.floor import Floor
 from tools.benchmark.packed import cpu_seconds, used_memory
 from tools.benchmark.rival import Rival
 from tools.benchmark.serving import TABLES, WIDTH, Call, Ids, load
-from tools.benchmark.timing import LAYOUTS, Bench, Latency, interleave, print_table, probe, timed
+from tools.benchmark.timing import LAYOUTS, Bench, Latency, interleave, print_table, timed
 from tools.cluster import cluster
 
 BATCHES, ZIPF = (1, 32, 256), 1.05
@@ -52,7 +52,10 @@ def run(bench: Bench, all_rows: int, tfra_python: Path | None) -> Results:
             [[name, seconds, size / (all_rows * 4 * WIDTH)] for name, seconds, size in costs],
         )
         results = [_cached(bench, rows, before, name, paths[name], rival) for name in LAYOUTS]
-        loads = {"original": probe("serve", original), "converted": probe("serve", paths["keys"])}
+        loads = {
+            "original": bench.probe("serve", original),
+            "converted": bench.probe("serve", paths["keys"]),
+        }
         print_table(
             f"A serving process, {all_rows:,} rows",
             ["model", "seconds to the first answer", "MiB beyond TensorFlow's"],

@@ -17,7 +17,7 @@ import graphedit
 from graphedit.store.redis.local import RedisServer
 from tools.benchmark import exports
 from tools.benchmark.serving import load, table_values
-from tools.benchmark.timing import LAYOUTS, Bench, print_table, probe
+from tools.benchmark.timing import LAYOUTS, Bench, print_table
 from tools.cluster import cluster
 
 
@@ -101,18 +101,18 @@ class _Bystander(threading.Thread):
 
 def _converting(bench: Bench) -> None:
     folder, table = bench.folder / "gigabyte", []
-    probe("export", folder / "tiny" / "1", 10, 16)
-    probe("export", original := folder / "1", rows := bench.sized(2**24), 16)
+    bench.probe("export", folder / "tiny" / "1", 10, 16)
+    bench.probe("export", original := folder / "1", rows := bench.sized(2**24), 16)
     for model, layout in (
         (folder / "tiny" / "1", "packed"),
         *((original, name) for name in LAYOUTS),
     ):
         with RedisServer("--save", "") as server:
-            got = probe("upload", model, server.url, layout)
+            got = bench.probe("upload", model, server.url, layout)
             row = [got["seconds"], round(got["peak_mb"]), cpu_seconds(server)]
         with RedisServer("--save", "") as server:
             (bystander := _Bystander(server.port)).start()
-            probe("upload", model, server.url, layout)
+            bench.probe("upload", model, server.url, layout)
             bystander.stop = True
             bystander.join()
         name = layout if model == original else "a tiny model"
@@ -134,12 +134,12 @@ def run(bench: Bench) -> None:
 def run_large(bench: Bench) -> None:
     """It needs 12 GB of memory, and as much disk."""
     folder, rows = bench.folder / "large", 1000 if bench.quick else 10 * 2**22
-    probe("export", folder / "1", rows, 64)
+    bench.probe("export", folder / "1", rows, 64)
     with RedisServer("--save", "") as server:
-        got = probe("pack", folder / "1", folder / "out", server.url)
+        got = bench.probe("pack", folder / "1", folder / "out", server.url)
         ids = np.array([0, 77, rows // 3, rows - 1])
         np.testing.assert_array_equal(load(folder / "out" / "1")(ids)[0][:, -1], ids.astype("f"))
-        served = probe("serve", folder / "out" / "1", 1)
+        served = bench.probe("serve", folder / "out" / "1", 1)
         row = [got["seconds"], round(got["peak_mb"]), used_memory(server) / rows / 256]
     print_table(
         f"One packed table of {rows / 2**22:.0f} GiB",

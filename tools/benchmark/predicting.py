@@ -12,7 +12,7 @@ import graphedit
 from graphedit.store.redis.local import redis_server
 from tools.benchmark import exports, vocabulary
 from tools.benchmark.serving import TABLES, table_values
-from tools.benchmark.timing import Bench, print_table, probe
+from tools.benchmark.timing import Bench, print_table
 
 _SIZES: list[int | str] = [64, 256, 1024, 4096, "auto"]
 
@@ -23,7 +23,7 @@ def _streaming(bench: Bench, url: str) -> None:
     converted = graphedit.convert(original, bench.folder / "predicting", url).path
     for count in (bench.sized(2e5), bench.sized(2e6)):
         np.savetxt(rows, np.arange(count) % 10_000, "%d", header="ids_00", comments="")
-        got = probe("predict", converted, rows, bench.folder / "scores.parquet")
+        got = bench.probe("predict", converted, rows, bench.folder / "scores.parquet")
         table.append([f"{count:,}", got["seconds"], round(got["peak_mb"])])
     print_table("Predicting from CSV to Parquet", ["rows", "seconds", "peak MiB"], table)
 
@@ -57,9 +57,9 @@ def _three_rows(bench: Bench, url: str) -> None:
     rows.write_bytes(b"\n".join([b"given", *keys[:3]]))
     for number, place in enumerate(("constants", "a file"), 3):
         original = vocabulary.export(bench.folder / place / str(number), keys, place == "a file")
-        probe("pack", original, out := bench.folder / "predicting", url)
+        bench.probe("pack", original, out := bench.folder / "predicting", url)
         for name, model in (("original", original), ("packed", out / str(number))):
-            got = probe("predict", model, rows, bench.folder / "scores.parquet")
+            got = bench.probe("predict", model, rows, bench.folder / "scores.parquet")
             table.append([place, name, got["seconds"], round(got["peak_mb"])])
     header = ["entries in", "model", "seconds", "peak MiB"]
     print_table(f"Three rows through a vocabulary of {len(keys):,} UUIDs", header, table)

@@ -1,11 +1,10 @@
-"""Does one job in a fresh process, and prints its time and memory as JSON."""
+"""Does one job in a fresh process, and gives its time and memory."""
 
 from __future__ import annotations
 
 import gc
-import json
+import os
 import re
-import sys
 import time
 from pathlib import Path
 
@@ -24,7 +23,9 @@ def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def main(job: str, model: str, *more: str) -> None:
+def run(variables: dict[str, str], job: str, model: str, *more: str) -> dict[str, float]:
+    os.environ.clear()
+    os.environ.update(variables)
     graphedit.load_op_library()
     results, idle, start = {}, megabytes("VmRSS"), time.perf_counter()
     if job == "serve":
@@ -49,8 +50,4 @@ def main(job: str, model: str, *more: str) -> None:
     else:
         getattr(graphedit, job)(model, *more)
     seconds, growth = time.perf_counter() - start, megabytes("VmRSS") - idle
-    figures = {"seconds": seconds, "growth_mb": growth, "peak_mb": megabytes("VmHWM")}
-    print(json.dumps({**results, **figures}))
-
-
-main(*sys.argv[1:])
+    return {**results, "seconds": seconds, "growth_mb": growth, "peak_mb": megabytes("VmHWM")}

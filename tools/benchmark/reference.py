@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from graphedit.store.redis.local import RedisServer
-from tools.benchmark.timing import Bench, print_table, probe
+from tools.benchmark.timing import Bench, print_table
 
 
 def _figure(pid: str, file: str, field: str) -> int:
@@ -39,9 +39,11 @@ def run(bench: Bench) -> None:
     """It needs 12 GB of memory, and 10 GB of disk."""
     folder, table = bench.folder / "reference", []
     for gigabytes in (3, 9):
-        probe("export", original := folder / "1", 1000 if bench.quick else gigabytes << 22, 64)
+        bench.probe(
+            "export", original := folder / "1", 1000 if bench.quick else gigabytes << 22, 64
+        )
         with RedisServer("--save", "") as server:
-            probe("pack", original, folder / "out", server.url)
+            bench.probe("pack", original, folder / "out", server.url)
             for reference in ("original", "streamed")[gigabytes > 3 :]:
                 models = "--saved_model_dir", original, "--converted_dir", folder / "out" / "1"
                 got = _watched("verify", *models, "--synthetic", "--reference", reference)

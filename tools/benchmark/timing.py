@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
+import multiprocessing
 import os
 import random
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -30,6 +30,15 @@ class Bench:
 
     def sized(self, count: float) -> int:
         return max(1, int(count / (100 if self.quick else 1)))
+
+    def probe(self, *words: object) -> dict[str, float]:
+        """One job of probe.py in a new process. A quick run forks it, with TensorFlow loaded."""
+        from tools.benchmark import probe
+
+        context = multiprocessing.get_context("forkserver" if self.quick else "spawn")
+        context.set_forkserver_preload([probe.__name__])
+        with ProcessPoolExecutor(1, context) as process:
+            return process.submit(probe.run, dict(os.environ), *map(str, words)).result()
 
 
 @dataclass(frozen=True)
@@ -67,13 +76,6 @@ def interleave(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, 
             # The first of a block still competes with the last contestant's spinning threads.
             seconds[name] += contestants[name](_BLOCK + 1)[1:]
     return {name: Latency(*np.percentile(all_, [50, 99])) for name, all_ in seconds.items()}
-
-
-def probe(*words: object) -> dict[str, float]:
-    """One job of probe.py, in a process of its own."""
-    command = [sys.executable, "-m", "tools.benchmark.probe", *map(str, words)]
-    done = subprocess.run(command, check=True, stdout=subprocess.PIPE)
-    return dict(json.loads(done.stdout))
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

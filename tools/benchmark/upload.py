@@ -12,7 +12,7 @@ from graphedit.store.redis.local import RedisServer, redis_server
 from tools.benchmark import exports
 from tools.benchmark.floor import connect, pack
 from tools.benchmark.serving import table_values
-from tools.benchmark.timing import Bench, print_table, probe
+from tools.benchmark.timing import Bench, print_table
 
 _KEYS_PER_COMMAND = 1000
 
@@ -50,6 +50,6 @@ def run(bench: Bench) -> None:
         table = np.ones((count, 64), np.float32)
         original = exports.gathers(bench.folder / "memory" / str(count), [table])
         with redis_server() as url:
-            peak = probe("convert", original, bench.folder / "converted", url)["peak_mb"]
+            peak = bench.probe("convert", original, bench.folder / "converted", url)["peak_mb"]
         peaks.append([f"{table.nbytes / 2**20:,.0f}", round(peak)])
     print_table("The converter's peak memory, in MiB", ["table", "peak"], peaks)

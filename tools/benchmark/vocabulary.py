@@ -14,7 +14,7 @@ import graphedit
 from graphedit.store.redis.local import RedisServer
 from tools.benchmark.packed import used_memory
 from tools.benchmark.serving import WIDTH, load, table_values
-from tools.benchmark.timing import Bench, interleave, print_table, probe, timed
+from tools.benchmark.timing import Bench, interleave, print_table, timed
 
 
 def uuids(count: int) -> Any:
@@ -58,7 +58,7 @@ def _processes(bench: Bench, keys: Any, in_file: bool, tiny: float) -> list[list
                 layout: report.process_bytes_after,
             }
         for name, path in paths.items():
-            got = probe("serve_strings", path)
+            got = bench.probe("serve_strings", path)
             where = "a file" if in_file else "constants"
             held = round(got["growth_mb"] - tiny)
             table.append([where, name, got["seconds"], held, round(expected[name] / 2**20)])
@@ -90,7 +90,9 @@ def _latency(bench: Bench, keys: Any, paths: dict[str, str]) -> None:
 
 def run(bench: Bench) -> None:
     os.environ.pop("GRAPHEDIT_CACHE_MB", None)
-    tiny = probe("serve_strings", export(bench.folder / "few" / "1", uuids(9), True))["growth_mb"]
+    tiny = bench.probe("serve_strings", export(bench.folder / "few" / "1", uuids(9), True))[
+        "growth_mb"
+    ]
     keys = uuids(bench.sized(2e6))
     print_table(
         f"A serving process, {len(keys):,} UUIDs",
@@ -108,7 +110,7 @@ def run(bench: Bench) -> None:
         original = export((folder := bench.folder / f"entries{count}") / "1", uuids(count), True)
         with RedisServer("--save", "") as server:
             before = used_memory(server)
-            got = probe("pack", original, folder / "out", server.url)
+            got = bench.probe("pack", original, folder / "out", server.url)
             each = (used_memory(server) - before) / count - 4 * WIDTH
         table.append([f"{count:,}", got["seconds"], round(got["peak_mb"]), each])
         shutil.rmtree(folder)
