@@ -6,13 +6,16 @@ BIN := $(abspath $(VENV))/bin
 OP_SOURCES := $(wildcard ops/*.h ops/*.cc ops/kernel/* ops/lookup/* ops/redis/*) ops/Makefile
 export PATH := $(BIN):$(PATH):$(abspath build/redis/bin)
 
-.PHONY: demo test lint install redis
+.PHONY: demo test test-slow lint install redis
 
 demo: install
 	$(BIN)/python -m graphedit demo
 
 test: install $(VENV)/dev.done redis build/released/libgraphedit.so
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q -n 3 -m "not slow" $(PYTEST_FLAGS)
+
+test-slow: install $(VENV)/dev.done redis
+	$(BIN)/python -m pytest -q -m slow $(PYTEST_FLAGS)
 
 lint: install $(VENV)/dev.done
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -46,6 +47,10 @@ def pytest_sessionstart():
     for program in ("redis-server", "weed"):
         if os.environ.get("CI") and not shutil.which(program):
             pytest.exit(f"{program} is not installed, and CI skips nothing", 1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all of TensorFlow's modules.
 
 
 @pytest.fixture(scope="session")

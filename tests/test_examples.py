@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from support import ROOT, models
 
 import graphedit
@@ -39,6 +40,7 @@ def test_the_changing_vocabulary(server, tmp_path, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_the_http_server_through_a_swap_and_a_restart(convert, server, store, layout, tmp_path):
     tables = {version: models.values(20_000, 16, seed=int(version)) for version in "12"}
     exports = [models.lookups(tmp_path / version, t=table) for version, table in tables.items()]

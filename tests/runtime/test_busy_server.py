@@ -126,6 +126,7 @@ time.sleep(0.3)
 """
 
 
+@pytest.mark.slow
 def test_exiting_with_lookups_in_flight(simple, convert, server, tmp_path):
     os.environ.update(
         PYTHONPATH=os.pathsep.join(sys.path), GRAPHEDIT_METRICS_FILE=f"{tmp_path}/{{pid}}.prom"

@@ -14,7 +14,7 @@ import graphedit
 
 HOST, LIBRARIES = ROOT / "tools" / "host.c", Path(tf.sysconfig.get_lib())
 FLAGS = ["-Wall", "-Wextra", "-Werror", "-isystem", tf.sysconfig.get_include()]
-LINKED = [f"-L{LIBRARIES}", "-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2"]
+LINKED = [f"-L{LIBRARIES}", "-l:libtensorflow_framework.so.2"]
 
 # Like TensorFlow Serving's binary, this exports the C API itself, and any call of it crashes until
 # the executable's own static initialisers have run.
@@ -53,8 +53,10 @@ def assert_answers(done):
     np.testing.assert_array_equal(np.float32(done.stdout.split()), models.USERS[[7, 299]].ravel())
 
 
+@pytest.mark.slow
 def test_the_c_host(ask, server, tmp_path):
-    subprocess.run(["gcc", *FLAGS, HOST, *LINKED, "-o", tmp_path / "host"], check=True)
+    linked = [*LINKED, "-l:libtensorflow_cc.so.2"]
+    subprocess.run(["gcc", *FLAGS, HOST, *linked, "-o", tmp_path / "host"], check=True)
     assert_answers(ask(graphedit.op_library_path()))
     assert_answers(ask("-", LD_PRELOAD=graphedit.op_library_path()))
     server.stop()
@@ -87,6 +89,7 @@ def test_our_declarations_match_tensorflows_headers():
     assert done.returncode == 0, done.stderr.decode()
 
 
+@pytest.mark.slow
 def test_another_librarys_op(cli, server, tmp_path):
     """Verification has to load the library too."""
     (tmp_path / "op.cc").write_text(

@@ -82,6 +82,7 @@ def test_a_slot_in_mid_migration_is_followed(simple, convert, nodes):
 
 
 @pytest.mark.usefixtures("layouts")
+@pytest.mark.slow
 def test_no_request_or_upload_fails_during_a_reshard(simple, convert, nodes, tmp_path):
     served = Session(convert(simple, nodes[0].url, time_out=10_000).path)
     original = models.lookups(tmp_path / "2", table=(table := models.values(40_000, 4)))

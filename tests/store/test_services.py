@@ -64,6 +64,7 @@ models.assert_serves(served)
 """
 
 
+@pytest.mark.slow
 def test_the_uploader_and_the_op_follow_a_failover_by_dns(simple, convert, real_redis, tmp_path):
     (source := tmp_path / "resolver.c").write_text(RESOLVER)
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", tmp_path / "r.so"], check=True)

@@ -7,9 +7,7 @@ from graphedit.core.errors import GraphEditError
 from graphedit.runtime.child import child_variables
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["graphedit.verbs.convert", "graphedit.cli.main", "pytest", "pandas"]
-)
+_CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
 
 
 def _serve(pipe, variables, function, arguments):

@@ -96,6 +96,7 @@ def test_text_stays_text_in_a_spreadsheet(path, tmp_path):
         assert [row["note"] for row in csv.DictReader(file)] == ["'=1+1", "'@x", "-1.5", "a\nb"]
 
 
+@pytest.mark.slow
 def test_dask_maps_it_and_a_process_loads_the_model_once(path, monkeypatch):
     loads, load = [], graphedit.Predictor._load
     monkeypatch.setattr(graphedit.Predictor, "_load", lambda self: loads.append(1) or load(self))
