@@ -151,7 +151,7 @@ def _growth_over_100_loads(path):
             served.session.close()
         del served
         gc.collect()
-        time.sleep(0.2)  # Threads that were told to end need a moment.
+        time.sleep(11)  # The op's waiting threads end after 10 s without work.
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         return pages * 4096, len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
@@ -159,12 +159,12 @@ def _growth_over_100_loads(path):
     return [late - early for early, late in zip(first, after(100), strict=True)]
 
 
+@pytest.mark.slow
 def test_loading_and_unloading_leaks_nothing(path, store):
     """Memory gets some room for TensorFlow's own; the C++ tests count ours to the byte."""
     os.environ["GRAPHEDIT_CACHE_MB"] = "16"
     memory, threads, descriptors = forks.Fork(_growth_over_100_loads, path).result()
-    assert threads <= 0  # The one that waited for the first fetch ends once it has idled for long.
-    assert descriptors == 0
+    assert (threads, descriptors) == (0, 0)
     assert memory < 16 << 20
 
 
