@@ -39,9 +39,8 @@ def run(bench: Bench) -> None:
     """It needs 12 GB of memory, and 10 GB of disk."""
     folder, table = bench.folder / "reference", []
     for gigabytes in (3, 9):
-        bench.probe(
-            "export", original := folder / "1", 1000 if bench.quick else gigabytes << 22, 64
-        )
+        original, rows = folder / "1", 1000 if bench.quick else gigabytes << 22
+        bench.probe("export", original, rows, 64)
         with RedisServer("--save", "") as server:
             bench.probe("pack", original, folder / "out", server.url)
             for reference in ("original", "streamed")[gigabytes > 3 :]:

@@ -90,9 +90,8 @@ def _latency(bench: Bench, keys: Any, paths: dict[str, str]) -> None:
 
 def run(bench: Bench) -> None:
     os.environ.pop("GRAPHEDIT_CACHE_MB", None)
-    tiny = bench.probe("serve_strings", export(bench.folder / "few" / "1", uuids(9), True))[
-        "growth_mb"
-    ]
+    few = export(bench.folder / "few" / "1", uuids(9), True)
+    tiny = bench.probe("serve_strings", few)["growth_mb"]
     keys = uuids(bench.sized(2e6))
     print_table(
         f"A serving process, {len(keys):,} UUIDs",
